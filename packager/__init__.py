@@ -1,0 +1,3 @@
+"""Build, audit, verify and publish releases of native GPU wheels."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from packager.cli.main import main
+
+raise SystemExit(main())

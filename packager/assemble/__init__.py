@@ -1,0 +1,1 @@
+"""From a release and its sources to wheels and an archive."""

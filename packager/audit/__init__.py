@@ -1,0 +1,1 @@
+"""Whether a set of wheels will load on every target."""

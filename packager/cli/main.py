@@ -1,0 +1,80 @@
+"""Picks the command, and turns whatever goes wrong into a message and an exit status."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from packager import __version__
+
+# Only the chosen command's module is imported, which keeps start-up short.
+COMMANDS = {
+    "build": "assemble the wheels and the release archive from a recipe",
+    "sample": "write a stand-in payload, and tiny models to run on it",
+    "audit": "check that a set of wheels will load on every target GPU",
+    "why": "say which pattern or chain of imports brought a file into a release",
+    "verify": "install and benchmark a release on each target GPU",
+    "report": "merge the evidence from many machines into one report",
+    "matrix": "print a GitHub Actions job matrix with one job a target",
+    "cache": "show, prune and bound the cache",
+    "schema": "print the JSON Schema of recipes, for editors",
+}
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    args = _parser(next((word for word in words if not word.startswith("-")), None)).parse_args(words)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader left, as `head` does. Keep Python from complaining when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 3
+    except Exception as error:
+        if getattr(args, "debug", False):
+            raise
+        from packager.cli.output import report_failure
+
+        return report_failure(error, as_json=getattr(args, "json", False))
+    return status
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--debug", action="store_true", default=argparse.SUPPRESS, help="show a traceback on failure"
+    )
+    parser = argparse.ArgumentParser(
+        prog="packager",
+        description="Build, audit, verify and publish releases of native GPU wheels.",
+        epilog="example:\n  packager build --release 0.5.1 --sample\n\n"
+        "exit status: 0 fine, 1 a check failed, 2 bad usage or input, 3 the environment failed",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[common],
+    )
+    parser.add_argument("--version", action="version", version=f"packager {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            parents=[common],
+        )
+        if name == chosen:
+            module = importlib.import_module(f"packager.cli.{name}")
+            module.configure(command)
+            command.epilog = "examples:\n" + "\n".join(f"  {line}" for line in module.EXAMPLES)
+            command.set_defaults(run=module.run)
+    return parser

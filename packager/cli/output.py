@@ -1,0 +1,107 @@
+"""What all commands print: findings, tables and JSON."""
+
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from packager.errors import MachineError, PackagerError
+from packager.findings import Finding
+
+_SEVERITIES = ("error", "warning", "note")
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_MOST_PLACES = 8
+
+
+def printable(text: str) -> str:
+    """File names and hosts' output may hold escape sequences; show them instead of obeying them."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def print_json(findings: Iterable[Finding] = (), **fields: object) -> None:
+    json.dump({"schema": 1, "findings": [f.to_json() for f in findings], **fields}, sys.stdout, indent=2)
+    print()
+
+
+def print_findings(findings: Iterable[Finding], stream: TextIO | None = None) -> None:
+    """Print the worst first, and those that differ only in their place as one."""
+    stream = stream or sys.stdout
+    causes: dict[tuple[str, str, str, str], list[str]] = {}
+    for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)):
+        places = causes.setdefault((finding.severity, finding.code, finding.message, finding.hint), [])
+        if place := ": ".join(filter(None, (finding.wheel, finding.path))):
+            places.append(place)
+    for (severity, code, message, hint), places in causes.items():
+        shown = places[:_MOST_PLACES]
+        if len(places) > len(shown):
+            shown.append(f"{len(places) - len(shown):,} more places (--json lists them all)")
+        print(f"{_coloured(f'{severity}[{code}]', severity, stream)}: {_indented(message)}", file=stream)
+        for place in shown:
+            print(f"  in   {_indented(place)}", file=stream)
+        if hint:
+            print(f"  hint {_indented(hint)}", file=stream)
+        print(file=stream)
+
+
+def count_findings(findings: Iterable[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> None:
+    """Print aligned columns, never wrapped or cut, so that names can be copied. `right` lists numeric ones."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = (
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 999.95:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.2f} GB"
+
+
+def report_failure(error: Exception, *, as_json: bool) -> int:
+    """Show an exception as findings, and return the exit status."""
+    if isinstance(error, PackagerError):
+        failure = error
+    elif isinstance(error, OSError):
+        place = f": {error.filename}" if error.filename else ""
+        failure = MachineError(f"{error.strerror or error}{place}")
+    else:
+        failure = MachineError(
+            f"packager itself failed: {type(error).__name__}: {error}",
+            "run it again with --debug and report the traceback",
+        )
+    print_findings(failure.findings, sys.stderr)
+    if as_json:
+        print_json(failure.findings)
+    return failure.exit_status
+
+
+def _indented(text: str) -> str:
+    return printable(text).replace("\n", "\n       ")
+
+
+def _coloured(text: str, severity: str, stream: TextIO) -> str:
+    # The classic Windows console shows the codes themselves; Windows Terminal sets WT_SESSION.
+    understood = os.name != "nt" or "WT_SESSION" in os.environ
+    if stream.isatty() and understood and not os.environ.get("NO_COLOR"):
+        return f"\x1b[{_COLOURS[severity]}m{text}\x1b[0m"
+    return text

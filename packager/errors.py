@@ -1,0 +1,44 @@
+"""Every exception that packager raises on purpose, with its exit status."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from packager.findings import Finding
+
+
+class PackagerError(Exception):
+    """The root of packager's exceptions. `findings` holds every problem that was gathered."""
+
+    exit_status = 1
+    code = "failed"
+
+    def __init__(self, message: str, hint: str = "", *, path: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.findings: tuple[Finding, ...] = (Finding(self.code, "error", message, hint, path=path),)
+
+    @classmethod
+    def from_findings(cls, findings: Iterable[Finding]) -> Self:
+        gathered = tuple(findings)
+        error = cls("\n".join(finding.message for finding in gathered if finding.severity == "error"))
+        error.findings = gathered
+        return error
+
+
+class CheckError(PackagerError):
+    """The release has an error finding, failed a verification or met a closed gate."""
+
+
+class InputError(PackagerError):
+    """The usage, a recipe or an input file is wrong."""
+
+    exit_status = 2
+    code = "input-invalid"
+
+
+class MachineError(PackagerError):
+    """The network, the disk, a tool or a host failed."""
+
+    exit_status = 3
+    code = "environment-failed"

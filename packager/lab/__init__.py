@@ -1,0 +1,1 @@
+"""Running a release on the machines that it is meant for."""
