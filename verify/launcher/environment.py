@@ -1,0 +1,73 @@
+"""Preparing this process to load the provider."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from .facts import Release
+from .problems import EXIT_BAD_ENVIRONMENT, LauncherError
+
+# Windows forgets a DLL folder when its handle is closed.
+_DLL_FOLDER_HANDLES: list[object] = []
+
+
+def package_folder(package: str) -> Path | None:
+    """Where a package is installed, found without running it."""
+    spec = importlib.util.find_spec(package)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Path(folders[0]) if folders else None
+
+
+def prepare_environment(release: Release) -> Path:
+    """Make the provider and the right ONNX Runtime loadable, and return the provider's library.
+
+    The provider is not registered here: some GenAI builds find no GPU unless they register it themselves.
+    """
+    provider = release.provider
+    folder = package_folder(provider.package)
+    if folder is None or not (folder / provider.library).is_file():
+        raise LauncherError(
+            EXIT_BAD_ENVIRONMENT,
+            "wheel-missing",
+            f"{provider.package}/{provider.library} is not installed for {sys.executable}",
+            "activate the environment that has the wheels, or run this script with --doctor",
+        )
+    library = folder / provider.library
+    os.environ[provider.path_variable] = str(library)
+    _put_first("PATH", folder)
+    _put_first("LIB", folder)
+    if sys.platform == "win32":
+        _DLL_FOLDER_HANDLES.append(os.add_dll_directory(str(folder)))
+        _load_wheel_runtime()
+    return library
+
+
+def _put_first(variable: str, folder: Path) -> None:
+    others = [entry for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+    os.environ[variable] = os.pathsep.join([str(folder), *(e for e in others if e != str(folder))])
+
+
+def _load_wheel_runtime() -> None:
+    """System32 may hold another onnxruntime.dll, which beats PATH. Only a DLL already loaded beats it."""
+    folder = package_folder("onnxruntime")
+    if folder is None or not (folder / "capi" / "onnxruntime.dll").is_file():
+        raise LauncherError(
+            EXIT_BAD_ENVIRONMENT,
+            "wheel-missing",
+            f"onnxruntime/capi/onnxruntime.dll is not installed for {sys.executable}",
+            "run this script with --doctor",
+        )
+    library = folder / "capi" / "onnxruntime.dll"
+    try:
+        ctypes.CDLL(str(library))
+    except OSError as error:
+        raise LauncherError(
+            EXIT_BAD_ENVIRONMENT,
+            "load-failed",
+            f"{library} does not load: {error}",
+            "run this script with --doctor, which names the cause",
+        ) from error
