@@ -64,3 +64,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as stream:
         stream.write(data)
+
+
+def display_path(path: Path) -> str:
+    """The path as the user would type it: relative where it lies below the working folder."""
+    resolved, here = Path(os.path.abspath(path)), Path.cwd()
+    return str(resolved.relative_to(here) if resolved.is_relative_to(here) else resolved)

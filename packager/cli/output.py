@@ -57,7 +57,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> None:
-    """Print aligned columns, never wrapped or cut, so that names can be copied. `right` lists numeric ones."""
+    """Print aligned columns, never wrapped or cut, so that names can be copied. `right` aligns some."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

@@ -1,0 +1,182 @@
+"""A recipe file as it is written. The docstrings become the JSON Schema's descriptions."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, StrictBool, model_validator
+
+from packager.recipe import values
+from packager.recipe.info import Binary, Provider, Strict, Waiver
+
+
+class ReleaseTable(Strict):
+    """`version`, `python`, `platform` and `archive` are required, here or in an included file."""
+
+    version: values.ReleaseVersion | None = None
+    """The version of the archive and, by default, of each assembled wheel."""
+    python: values.PythonVersion | None = None
+    """The Python that the wheels are for, such as 3.14."""
+    platform: values.Platform | None = None
+    """Their platform tag, such as win_amd64."""
+    archive: values.ArchiveName | None = None
+    """The zip's file name."""
+    targets: values.Lines = ()
+    """The GPUs to support: architectures, or names from targets.toml."""
+    launcher: values.ScriptName | None = None
+    """Generate the launcher under this name. It needs a [provider]."""
+    helpers: values.Requirements = ()
+    """What the archive's scripts need besides the wheels."""
+    suite: values.Line | None = None
+    """The suite that every target must pass before publication."""
+    max_wheel_size: values.Size | None = None
+    """A larger wheel is an error."""
+
+
+class TargetTable(Strict):
+    label: values.Line | None = None
+    """The name that people know it by."""
+    arch: values.Architecture | None = None
+    """Its architecture. Leave it out while that is unknown."""
+    candidates: tuple[values.Architecture, ...] = ()
+    """While `arch` is unknown, the files for these are shipped where the sources have them."""
+    adapters: values.Lines = ()
+    """Parts of the adapter names that Windows shows."""
+
+
+class SourceTable(Strict):
+    """Exactly one key says where the files are. Plugins add further such keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    path: values.Location | None = None
+    """A folder, a zip, a wheel, a tar archive or one file."""
+    url: values.Location | None = None
+    """The same, downloaded."""
+    pypi: values.Location | None = None
+    """A pinned wheel for the release's Python and platform: name==1.2."""
+    env: values.Line | None = None
+    """A variable that lists folders, such as LIB."""
+    bundled: Literal["verify"] | None = None
+    """The scripts that come with packager."""
+    same_as: values.SourceName | None = None
+    """Another source, until `--source` replaces this one."""
+    sha256: values.Sha256 | None = None
+    """The hash that the file must have."""
+    sample: StrictBool = False
+    """`--sample` replaces this source with the stand-in payload."""
+    license_files: values.Patterns | None = None
+    """Where its licence texts are, if not under the usual names at its top."""
+
+
+class ExternalTable(Strict):
+    driver: values.Lines = ()
+    """Libraries that the machine supplies, and that must not be shipped."""
+    preloaded: values.Lines = ()
+    """Shipped libraries that are already loaded when their importers need them."""
+
+
+class FilesTable(Strict):
+    source: values.SourceName = Field(alias="from")
+    """The source that has the files."""
+    root: values.ArchFolders = ("",)
+    """The folder that patterns and destinations start at. Of several, the first with a match."""
+    include: values.Patterns = ()
+    """Each of these must match."""
+    one_of: values.Patterns = ()
+    """Alternative names. The first that matches is taken."""
+    exclude: values.Patterns = ()
+    """Matches to leave out."""
+    to: values.ArchFolder = ""
+    """The folder to put them in."""
+    optional: StrictBool = False
+    """Whether no match is fine."""
+    kind: values.Line | None = None
+    """A payload kind that narrows the matches, such as gpu-data."""
+
+    @model_validator(mode="after")
+    def _has_patterns(self) -> Self:
+        if not self.include and not self.one_of:
+            raise ValueError("it selects no files", 'add `include` or `one_of`; "**/*" is everything')
+        return self
+
+
+class EditTable(Strict):
+    build_tag: values.BuildTag
+    """Tells the edited wheel from the original."""
+    requires: values.Requirements = ()
+    """Added. Each replaces the wheel's own requirements on that distribution."""
+    remove: tuple[values.Distribution, ...] = ()
+    """Distributions that the wheel no longer requires."""
+
+
+_ADOPTION_KEYS = {"adopt", "alternatives", "edit"}
+
+
+class WheelTable(Strict):
+    name: values.Distribution
+    """The distribution's name."""
+    package: values.Package | None = None
+    """Where its files go. The first wheel to name a package owns its __init__.py; later ones pin it."""
+    version: values.ReleaseVersion | None = None
+    """By default the release's."""
+    summary: values.Line | None = None
+    """One line for its metadata."""
+    license: values.License | None = None
+    """An SPDX expression."""
+    urls: dict[values.Line, values.Line] = Field(default_factory=dict)
+    """Links for its metadata, by label."""
+    requires: values.Requirements = ()
+    """The distributions that it needs."""
+    requires_python: values.PythonRange | None = None
+    """The Pythons that it works on."""
+    tag: values.WheelTag | None = None
+    """By default it follows from the platform and any extension modules."""
+    init: values.Line | None = None
+    """A file to ship as the package's __init__.py. The default one registers the DLL folder."""
+    files: tuple[FilesTable, ...] = ()
+    """What goes into the package."""
+    vendor: Literal["shared", "delvewheel"] | None = None
+    """Copy in the DLLs that its files import: unrenamed, or isolated and renamed by delvewheel."""
+    search: values.Lines = ()
+    """Where `vendor` looks, as SOURCE or SOURCE:FOLDER."""
+    cross_check: StrictBool = False
+    """Have delvewheel give a second opinion on the DLLs that it needs."""
+    adopt: values.SourceName | None = None
+    """Take the finished wheel from this source."""
+    alternatives: tuple[values.Distribution, ...] = ()
+    """Distributions to adopt in its place where the source lacks it."""
+    edit: EditTable | None = None
+    """Change the adopted wheel's requirements."""
+
+    @model_validator(mode="after")
+    def _is_adopted_or_assembled(self) -> Self:
+        given = self.model_fields_set - {"name"}
+        if self.adopt and (extra := sorted(given - _ADOPTION_KEYS)):
+            raise ValueError(f"an adopted wheel cannot have `{extra[0]}`", "`edit` changes its requirements")
+        if not self.adopt and (extra := sorted(given & _ADOPTION_KEYS)):
+            raise ValueError(f"`{extra[0]}` is for adopted wheels", 'add `adopt = "SOURCE"`, or remove it')
+        if not self.adopt and not self.package:
+            raise ValueError("it needs `package` or `adopt`", 'add `package = "..."`: where its files go')
+        if self.search and not self.vendor:
+            raise ValueError("`search` has no effect without `vendor`", 'add `vendor = "shared"`')
+        return self
+
+
+class RecipeFile(Strict):
+    """A packager recipe, or a file that one includes."""
+
+    schema_version: Annotated[Literal[1] | None, Field(alias="schema")] = None
+    """The format's version. An included file may leave it out."""
+    include: values.Lines = ()
+    """Files to merge in. This file's own keys and sources win."""
+    release: ReleaseTable = Field(default_factory=ReleaseTable)
+    targets: dict[str, TargetTable] = Field(default_factory=dict)
+    """GPUs that `release.targets` can name."""
+    sources: dict[values.SourceName, SourceTable] = Field(default_factory=dict)
+    """Where the input files are. `--source NAME=...` replaces one."""
+    external: ExternalTable = Field(default_factory=ExternalTable)
+    provider: Provider | None = None
+    binaries: tuple[Binary, ...] = ()
+    wheels: tuple[WheelTable, ...] = ()
+    files: tuple[FilesTable, ...] = ()
+    """What goes into the archive beside `wheels/`."""
+    waive: tuple[Waiver, ...] = ()

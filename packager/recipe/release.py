@@ -1,0 +1,63 @@
+"""A release as the stages see it: includes merged, names checked, paths anchored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packager.recipe.info import Policy
+from packager.recipe.model import FilesTable, WheelTable
+from packager.recipe.toml_file import Place
+
+SAME_AS = "same_as"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    kind: str
+    location: str
+    base: Path
+    """The folder that a relative location starts at."""
+    place: Place | None
+    """None for a source given on the command line."""
+    sha256: str | None = None
+    sample: bool = False
+    license_files: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class FileGroup:
+    table: FilesTable
+    place: Place
+
+    @property
+    def varies_by_arch(self) -> bool:
+        table = self.table
+        texts = (*table.root, *table.include, *table.one_of, *table.exclude, table.to)
+        return any("{arch}" in text for text in texts)
+
+
+@dataclass(frozen=True)
+class WheelRecipe:
+    table: WheelTable
+    place: Place
+    groups: tuple[FileGroup, ...]
+    search: tuple[tuple[str, str], ...]
+    """Pairs of a source and a folder in it."""
+    init: Path | None
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    python: str
+    platform: str
+    archive: str
+    """The zip's name, with `{version}` still in it."""
+    launcher: str | None
+    helpers: tuple[str, ...]
+    suite: str | None
+    sources: Mapping[str, Source]
+    wheels: tuple[WheelRecipe, ...]
+    groups: tuple[FileGroup, ...]
+    policy: Policy

@@ -1,0 +1,75 @@
+"""Turns the names and architectures that people type into targets."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from packager.errors import InputError
+from packager.recipe.info import Target
+from packager.recipe.locate import TARGETS_FILE, recipe_folders
+from packager.recipe.model import RecipeFile, TargetTable
+from packager.recipe.toml_file import load_toml, suggest
+from packager.recipe.values import parse_arch
+
+
+def target_key(name: str) -> str:
+    """`Strix Halo`, `strix_halo` and `strix-halo` are one target."""
+    return re.sub(r"[\s_-]+", "-", name.strip().casefold())
+
+
+def targets_from_tables(tables: Mapping[str, TargetTable]) -> dict[str, Target]:
+    return {
+        target_key(name): Target(
+            name=target_key(name),
+            label=table.label or name,
+            arch=table.arch,
+            candidates=() if table.arch else table.candidates,
+            adapters=table.adapters,
+        )
+        for name, table in tables.items()
+    }
+
+
+def known_targets(beside: Path | None = None) -> dict[str, Target]:
+    """The targets of the nearest targets.toml: in the folder `beside`, in ./recipes, or the bundled one."""
+    folders = (beside, *recipe_folders())
+    path = next(folder / TARGETS_FILE for folder in folders if folder and (folder / TARGETS_FILE).is_file())
+    return targets_from_tables(load_toml(path, RecipeFile)[0].targets)
+
+
+def find_target(word: str, known: Mapping[str, Target]) -> Target:
+    key = target_key(word)
+    if key in known:
+        return known[key]
+    if not key.startswith("gfx"):
+        raise InputError(
+            f"`{word}` is neither a named target nor an architecture such as gfx1151",
+            suggest(word, known, "named targets"),
+        )
+    arch = _arch(word)
+    adapters = [adapter for target in known.values() if target.arch == arch for adapter in target.adapters]
+    return Target(name=arch, label=arch, arch=arch, adapters=tuple(adapters))
+
+
+def resolve_targets(
+    words: Sequence[str], base: Sequence[Target] = (), known: Mapping[str, Target] | None = None
+) -> tuple[Target, ...]:
+    """Apply `--target` words to `base`. Names and architectures replace the list; NAME=ARCH settles one."""
+    if not words:
+        return tuple(base)
+    known = {**(known_targets() if known is None else known), **{target.name: target for target in base}}
+    items = [item.partition("=") for word in words for item in word.split(",") if item.strip()]
+    chosen = [find_target(name, known) for name, equals, _ in items if not equals] or base
+    targets = {target.name: target for target in chosen}
+    for name, equals, arch in items:
+        if equals:
+            target = find_target(name, known)
+            targets[target.name] = target.model_copy(update={"arch": _arch(arch), "candidates": ()})
+    return tuple(targets.values())
+
+
+def _arch(text: str) -> str:
+    try:
+        return parse_arch(text)
+    except ValueError as error:
+        raise InputError(*error.args) from error

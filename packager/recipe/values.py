@@ -1,0 +1,154 @@
+"""The kinds of value that recipes hold. A validator raises ValueError(message, hint)."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, BeforeValidator
+
+from packager.recipe.toml_file import BACKSLASH_HINT, suggest
+
+_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def parse_size(text: object) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]i?|)b?", str(text).strip().lower())
+    if not match:
+        raise ValueError(f"`{text}` is not a size", "write it like 500MB or 2GiB")
+    return int(Decimal(match[1]) * _SIZE_UNITS[match[2]])
+
+
+def parse_arch(text: str) -> str:
+    arch = text.strip().lower()
+    if not re.fullmatch(r"gfx[0-9]{1,2}[0-9a-f]{2}", arch):
+        raise ValueError(f"`{text}` is not a GPU architecture", "write it like gfx1151")
+    return arch
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if isinstance(value, Decimal | int) and not isinstance(value, bool) else value
+
+
+def _one_or_many(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+def _line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+        raise ValueError(f"{text!r} holds a control character", BACKSLASH_HINT)
+    if not text.strip():
+        raise ValueError("it is empty", "give it a value, or remove it")
+    return text.strip()
+
+
+def _placeholders(*known: str) -> AfterValidator:
+    def check(text: str) -> str:
+        for name in re.findall(r"\{([^{}]*)\}", text):
+            if name not in known:
+                raise ValueError(f"`{{{name}}}` cannot be substituted here", suggest(name, known, "names"))
+        return text
+
+    return AfterValidator(check)
+
+
+def _inner_path(text: str) -> str:
+    path = text.replace("\\", "/")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if path.startswith("/") or re.match("[A-Za-z]:", path) or ".." in parts:
+        raise ValueError(f"`{text}` leaves its folder", "write a relative path without `..`")
+    return "/".join(parts)
+
+
+def _pattern(text: str) -> str:
+    path = _inner_path(text)
+    return f"{path}/**".lstrip("/") if text.endswith(("/", "\\")) or not path else path
+
+
+def _version(text: str) -> str:
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        raise ValueError(f"`{text}` is not a version", "write it like 1.2.3 or 1.2rc1+local") from None
+
+
+def _matching(pattern: str, what: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"`{text}` is not {what}", f"write it like {example}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        Requirement(text.replace("{version}", "1"))
+    except InvalidRequirement:
+        raise ValueError(f"`{text}` is not a requirement", "write it like numpy>=1.21") from None
+    return text
+
+
+def _specifiers(text: str) -> str:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        return str(SpecifierSet(text))
+    except InvalidSpecifier:
+        raise ValueError(f"`{text}` is not a range of versions", "write it like >=3.11") from None
+
+
+def _license(text: str) -> str:
+    from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+
+    try:
+        return canonicalize_license_expression(text)
+    except InvalidLicenseExpression:
+        hint = "write it like MIT, or MIT AND LicenseRef-Proprietary"
+        raise ValueError(f"`{text}` is not an SPDX licence expression", hint) from None
+
+
+_Numeric = BeforeValidator(_number_as_text, json_schema_input_type=str | float)
+_Lower = AfterValidator(str.lower)
+_Many = BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])
+
+Line = Annotated[str, AfterValidator(_line)]
+Lines = Annotated[tuple[Line, ...], _Many]
+Location = Annotated[Line, _placeholders("version")]
+Folder = Annotated[str, AfterValidator(lambda text: text and _line(text)), AfterValidator(_inner_path)]
+ArchFolder = Annotated[Folder, _placeholders("version", "arch")]
+ArchFolders = Annotated[tuple[ArchFolder, ...], _Many]
+Patterns = Annotated[
+    tuple[Annotated[Line, _placeholders("version", "arch"), AfterValidator(_pattern)], ...], _Many
+]
+Architecture = Annotated[str, AfterValidator(parse_arch)]
+Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
+ReleaseVersion = Annotated[str, _Numeric, AfterValidator(_version)]
+PythonVersion = Annotated[str, _Numeric, _matching(r"3\.\d+", "a Python version", "3.14")]
+PythonRange = Annotated[str, AfterValidator(_specifiers)]
+Platform = Annotated[
+    str,
+    _Lower,
+    _matching(
+        r"win32|win_(amd64|arm64)|((many|musl)linux_\d+_\d+|linux|macosx_\d+_\d+)_[a-z0-9_]+",
+        "a platform tag",
+        "win_amd64 or manylinux_2_28_x86_64",
+    ),
+]
+WheelTag = Annotated[str, _matching(r"[a-z0-9_.]+(-[a-z0-9_.]+){2}", "a wheel tag", "cp314-abi3-win_amd64")]
+BuildTag = Annotated[str, _Numeric, _matching(r"[0-9][A-Za-z0-9_.]*", "a build tag", "1")]
+Distribution = Annotated[
+    str, _matching(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a distribution name", "my_wheel")
+]
+Package = Annotated[str, _matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "an importable name", "my_package")]
+SourceName = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "a source name", "rocm-sdk")]
+ArchiveName = Annotated[Location, _matching(r'[^/\\:*?"<>|]+\.zip', "a zip's name", "demo_{version}.zip")]
+ScriptName = Annotated[Line, _matching(r'[^/\\:*?"<>|]+\.py', "a script's name", "run_onnx.py")]
+Sha256 = Annotated[
+    str, _Lower, _matching(r"[0-9a-f]{64}", "a SHA-256", "the 64 digits that sha256sum prints")
+]
+Requirements = Annotated[tuple[Annotated[Location, AfterValidator(_requirement)], ...], _Many]
+License = Annotated[str, AfterValidator(_license)]
