@@ -50,7 +50,7 @@ def build_dll(
     a DLL to names and ordinals, which are imported whether or not `source` calls them.
     """
     with _workshop(path) as folder:
-        text = f"{source}\n{_STUB}int _fltused;\n{_embed(sections or {}, folder)}"
+        text = f"{source}\n{_STUB}int _fltused;\n{_embed(sections or {}, 'dr', folder)}"
         arguments = [_compile_for_windows(text, "main", machine, folder), *link_options]
         arguments += _import_arguments(imports or {}, delay_imports or {}, machine, folder)
         arguments += _export_arguments(exports, machine, folder)
@@ -86,19 +86,25 @@ def build_static_library(path: Path, source: str = _STUB, machine: Machine = "x6
 
 
 def build_shared_object(
-    path: Path, source: str = "", *, exports: Sequence[str] = (), imports: Imports | None = None
+    path: Path,
+    source: str = "",
+    *,
+    exports: Sequence[str] = (),
+    imports: Imports | None = None,
+    sections: Mapping[str, bytes] | None = None,
 ) -> Path:
     """Write an x86-64 Linux library, which looks beside itself for the libraries in `imports`."""
 
     def link(name: str, text: str, functions: Sequence[str | int], *options: str) -> str:
         text += "".join(f"\nint {function}(void) {{ return 0; }}" for function in functions)
-        member = zig.compile_c(text, "main", "x86_64-linux-gnu", "-fPIC", "-w", f"-I{C_SOURCES}", cwd=folder)
+        member = zig.compile_c(text, "main", "x86_64-linux-gnu", "-fPIC", f"-I{C_SOURCES}", cwd=folder)
         zig.run("ld.lld", "-shared", "-soname", name, member, *options, "-o", f"out/{name}", cwd=folder)
         return f"out/{name}"
 
     with _workshop(path) as folder:
         needed = [link(name, "", functions) for name, functions in (imports or {}).items()]
-        link(path.name, source, exports, "-Bsymbolic", "--no-undefined", "-rpath", "$ORIGIN", *needed)
+        text = source + _embed(sections or {}, "a", folder)
+        link(path.name, text, exports, "-Bsymbolic", "--no-undefined", "-rpath", "$ORIGIN", *needed)
     return path
 
 
@@ -164,11 +170,11 @@ def _compile_for_windows(text: str, name: str, machine: Machine, folder: Path) -
     return zig.compile_c(text, name, _CLANG_TARGETS[machine], *options, cwd=folder)
 
 
-def _embed(sections: Mapping[str, bytes], folder: Path) -> str:
+def _embed(sections: Mapping[str, bytes], flags: str, folder: Path) -> str:
     text = ""
     for index, (name, data) in enumerate(sections.items()):
         (folder / f"{index}.bin").write_bytes(data)
-        text += f'__asm__(".section {name},\\"dr\\"\\n.incbin \\"{index}.bin\\"\\n.text");\n'
+        text += f'__asm__(".section {name},\\"{flags}\\"\\n.incbin \\"{index}.bin\\"\\n.text");\n'
     return text
 
 
