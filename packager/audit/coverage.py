@@ -1,0 +1,42 @@
+"""Which parts of a release serve which GPUs."""
+
+from dataclasses import dataclass
+
+from packager.formats.amdgpu import runs_on
+from packager.recipe.info import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Component:
+    """Something that every target needs its own share of: a library's GPU code, or a folder of kernels."""
+
+    name: str
+    wheel: str
+    archs: tuple[str, ...]
+    """What it is complete for. Generic families are not expanded."""
+
+    def code_for(self, arch: str) -> str | None:
+        """`arch` itself, the generic family that stands in for it, or None."""
+        if arch in self.archs:
+            return arch
+        return next((code for code in self.archs if arch in runs_on(code)), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    targets: tuple[Target, ...] = ()
+    components: tuple[Component, ...] = ()
+
+    def to_json(self) -> list[dict[str, object]]:
+        return [
+            {
+                "component": component.name,
+                "wheel": component.wheel,
+                "architectures": list(component.archs),
+                "targets": {
+                    target.name: bool(component.code_for(target.arch)) if target.arch else None
+                    for target in self.targets
+                },
+            }
+            for component in self.components
+        ]

@@ -1,0 +1,115 @@
+"""DLLs and symbols that a binary needs and would not find."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from packager.audit.image import InstalledFile, InstallImage
+from packager.audit.links import How, Link, LinkGraph, pe_of
+from packager.audit.rule import Rule
+from packager.audit.system import is_vc_runtime, matches_any
+from packager.audit.wording import listed
+from packager.findings import Finding, Severity
+from packager.formats.pe import Symbol
+from packager.plugins import hookimpl
+from packager.recipe.info import Policy
+
+_VERBS: dict[How, tuple[str, str]] = {
+    "import": ("imports", "import"),
+    "delay": ("delay-loads", "delay-load"),
+    "forward": ("forwards exports to", "forward exports to"),
+    "load": ("loads", "load"),
+}
+_HINTS = (
+    (
+        r"(ucrtbase|(vcruntime|msvc[pr]|concrt|vcomp|vccorlib)\d+(_\d)?)d(_\w+)?\.dll|python3\d*t?_d\.dll",
+        "this is a debug runtime, which only a developer's machine has: link a release build",
+    ),
+    (
+        r"libomp140.*",
+        "/openmp:llvm needs this DLL, which no redistributable has: use /openmp, or ship LLVM's libomp.dll",
+    ),
+    (
+        r"(amdhip64.*|amd_comgr.*|nvcuda|nvml|nvapi64|opencl|vulkan-1|ze_loader)\.dll",
+        "if the GPU driver supplies it, pass --external {name} or list it under [external] in the recipe",
+    ),
+    (
+        r".*",
+        "ship it (in a recipe, add its folder to `search`) or audit it with the wheel that has it;\n"
+        "if the machine supplies it, pass --external or list it under [external]",
+    ),
+)
+
+
+@hookimpl
+def packager_audit_rules() -> list[Rule]:
+    return [Rule("imports", _imports), Rule("exports", _exports)]
+
+
+def _imports(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    graph = LinkGraph(image, policy)
+    yield from _missing_libraries(graph)
+    yield from _missing_symbols(graph)
+
+
+def _missing_libraries(graph: LinkGraph) -> Iterator[Finding]:
+    causes: dict[tuple[str, How], list[Link]] = {}
+    for link in graph.links:
+        if not (link.suppliers or link.is_external or is_vc_runtime(link.library)):
+            causes.setdefault((link.library.lower(), link.how), []).append(link)
+    for (name, how), links in causes.items():
+        importers = {link.importer.name: None for link in links}
+        library = links[0].library
+        message = (
+            f"{listed(importers, 3)} {_VERBS[how][len(importers) > 1]} {library}, which nothing supplies"
+        )
+        chain = graph.chain_to(links[0].importer)
+        if len(chain) > 1:
+            message += "\n" + " -> ".join([*(file.name for file in chain), library])
+        hint = next(hint for pattern, hint in _HINTS if re.fullmatch(pattern, name, re.DOTALL))
+        for link in links:
+            severity: Severity = "warning" if how == "delay" else "error"
+            yield link.importer.finding("dll-missing", severity, message, hint.format(name=library))
+
+
+def _missing_symbols(graph: LinkGraph) -> Iterator[Finding]:
+    exports_of = cache(_exports_of)
+    for link in graph.links:
+        beside = [file for file in link.suppliers if file.folder == link.importer.folder]
+        # The machine's copy may answer for one that is shipped somewhere else.
+        suppliers = beside if beside or link.is_external else link.suppliers
+        tables = [exports_of(file) for file in suppliers]
+        if not link.symbols or not tables or None in tables:
+            continue
+        missing = min(
+            ([s for s in link.symbols if s not in table] for table in tables if table is not None), key=len
+        )
+        if missing:
+            names = listed(f"ordinal {symbol}" if isinstance(symbol, int) else symbol for symbol in missing)
+            verb = "forwards to" if link.how == "forward" else _VERBS[link.how][0]
+            yield link.importer.finding(
+                "symbol-missing",
+                "error",
+                f"{link.importer.name} {verb} {names}, which the {suppliers[0].name} "
+                f"in {suppliers[0].wheel.name} does not export",
+                f"ship the {suppliers[0].name} that it was linked with, or link it again with this one",
+            )
+
+
+def _exports_of(file: InstalledFile) -> frozenset[Symbol] | None:
+    pe = pe_of(file)
+    return frozenset((*pe.exports, *pe.ordinals)) if pe else None
+
+
+def _exports(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    for binary in policy.binaries:
+        for name, files in image.binaries.items() if binary.exports else ():
+            for file in files if matches_any(name, [binary.name]) else ():
+                pe = pe_of(file)
+                if pe and (missing := [symbol for symbol in binary.exports if symbol not in pe.exports]):
+                    yield file.finding(
+                        "export-missing",
+                        "error",
+                        f"{file.name} does not export {listed(missing)}, which the recipe requires",
+                        'check that it is the right file, and that the symbols are extern "C" and exported',
+                    )

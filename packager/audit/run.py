@@ -1,0 +1,52 @@
+"""Runs every rule over an image, and applies the waivers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packager.audit.coverage import Component, Coverage
+from packager.audit.image import InstallImage
+from packager.audit.rule import Rule
+from packager.audit.rules import BUILT_IN
+from packager.audit.waivers import apply_waivers
+from packager.findings import Finding
+from packager.plugins import provided
+from packager.recipe.info import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    findings: tuple[Finding, ...]
+    coverage: Coverage
+    wheels: tuple[str, ...] = ()
+    unsigned: tuple[tuple[str, str], ...] = ()
+    """The wheel and path of each DLL or program that carries no signature."""
+
+    def to_json(self) -> dict[str, object]:
+        """The fields that go beside `schema` and `findings`."""
+        return {
+            "targets": [{"name": target.name, "arch": target.arch} for target in self.coverage.targets],
+            "coverage": self.coverage.to_json(),
+        }
+
+
+def audit_image(image: InstallImage, policy: Policy, extra: Iterable[Finding] = ()) -> Report:
+    """`extra` holds the caller's own findings, to which the waivers apply as well."""
+    findings = [*extra, *(problem for wheel in image.wheels for problem in wheel.problems)]
+    components = []
+    rules: dict[str, Rule] = provided("packager_audit_rules", *BUILT_IN)
+    for rule in rules.values():
+        for result in rule.check(image, policy):
+            if isinstance(result, Component):
+                components.append(result)
+            else:
+                findings.append(result)
+    return Report(
+        apply_waivers(dict.fromkeys(findings), policy.waivers),
+        Coverage(policy.targets, tuple(components)),
+        tuple(wheel.filename for wheel in image.wheels),
+        tuple(
+            (file.wheel.name, file.member.name)
+            for file, facts in image.inspected
+            if facts.pe and not facts.pe.is_signed
+        ),
+    )

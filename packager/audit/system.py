@@ -1,0 +1,38 @@
+"""Which libraries a machine has before any wheel is installed. Policy, never a look at this machine."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+_API_SET = re.compile(r"(api|ext)-ms-[a-z0-9-]+\.dll")
+# Those beside python.exe. CPython's `DLLs` folder is not searched for other extensions' imports.
+_CPYTHON = re.compile(r"(python3\d*t?|vcruntime140(_1)?)\.dll")
+_VC_RUNTIME = re.compile(
+    r"(msvcp140(_1|_2|_atomic_wait|_codecvt_ids)?|vcruntime140_threads|(concrt|vcamp|vccorlib|vcomp)1[124]0"
+    r"|mfcm?1[0124]0u?|msvc[pr](90|1[012]0)|vcomp(90|100))\.dll"
+)
+
+
+def is_system_library(name: str) -> bool:
+    """Whether Windows or CPython supplies it."""
+    name = name.lower()
+    return name in _windows_libraries() or bool(_API_SET.fullmatch(name) or _CPYTHON.fullmatch(name))
+
+
+def is_vc_runtime(name: str) -> bool:
+    """Whether it is a part of the Visual C++ Redistributable that CPython does not ship."""
+    return bool(_VC_RUNTIME.fullmatch(name.lower()))
+
+
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    """Match a file name as Windows would, in any letter case."""
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+@cache
+def _windows_libraries() -> frozenset[str]:
+    lines = Path(__file__).with_name("windows-libraries.txt").read_text(encoding="utf-8").splitlines()
+    names = (name for line in lines if not line.startswith("#") for name in line.split())
+    return frozenset(name if "." in name else f"{name}.dll" for name in names)

@@ -1,0 +1,48 @@
+"""Turns the findings that a recipe accepts into notes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from packager.findings import Finding
+from packager.recipe.info import Waiver
+
+
+def apply_waivers(findings: Iterable[Finding], waivers: Sequence[Waiver]) -> tuple[Finding, ...]:
+    result, used = [], set()
+    for finding in findings:
+        matching = [index for index, waiver in enumerate(waivers) if _matches(waiver, finding)]
+        used.update(matching)
+        if matching:
+            message = f"{finding.message}\nwaived: {waivers[matching[0]].reason}"
+            finding = replace(finding, severity="note", message=message, hint="")
+        result.append(finding)
+    return (*result, *(_unused(waiver) for index, waiver in enumerate(waivers) if index not in used))
+
+
+def _matches(waiver: Waiver, finding: Finding) -> bool:
+    if waiver.code != finding.code:
+        return False
+    if waiver.wheel and not fnmatchcase(_wheel_key(finding.wheel or ""), _wheel_key(waiver.wheel)):
+        return False
+    if not waiver.path:
+        return True
+    path, pattern = (finding.path or "").lower(), waiver.path.replace("\\", "/").lower()
+    return path == pattern or fnmatchcase(path, pattern) or fnmatchcase(path, pattern.replace("**/", ""))
+
+
+def _wheel_key(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _unused(waiver: Waiver) -> Finding:
+    place = "".join(
+        f" {word} {value}" for word, value in (("in", waiver.wheel), ("at", waiver.path)) if value
+    )
+    return Finding(
+        "waiver-unused",
+        "warning",
+        f"the waiver of {waiver.code}{place} matches no finding",
+        "remove it from the recipe, or correct its code, wheel or path",
+    )

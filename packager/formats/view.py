@@ -1,0 +1,61 @@
+"""Bounds-checked reading of a file's bytes."""
+
+import mmap
+import struct
+from typing import Any
+
+Data = bytes | mmap.mmap
+
+_LONGEST_STRING = 1 << 16
+# The kernel may map this much around any byte that is read.
+_MAPPED_AT_ONCE = 2 << 20
+_MOST_MAPPED = 8
+
+
+class FormatError(ValueError):
+    """The bytes are not what the format requires. The text completes `the file is unreadable: ...`."""
+
+
+class View:
+    """Reads parts of `data`, and gives mapped pages back so that a huge file never stays in memory."""
+
+    def __init__(self, data: Data) -> None:
+        self._data = data
+        self._mapped: set[int] = set()
+        self.size = len(data)
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise FormatError(f"it ends at byte {self.size:,}, before the end of {what}")
+        return self.peek(offset, size)
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """Like `read`, but short at the end of the file."""
+        self._touch(offset)
+        return self._data[offset : offset + size]
+
+    def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
+
+    def string(self, offset: int, what: str) -> str:
+        """The text up to the next NUL."""
+        self._touch(offset)
+        end = self._data.find(b"\0", offset, offset + _LONGEST_STRING)
+        if end < 0:
+            raise FormatError(f"{what} has no end")
+        return decode(self._data[offset:end])
+
+    def _touch(self, offset: int) -> None:
+        self._mapped.add(offset // _MAPPED_AT_ONCE)
+        if len(self._mapped) > _MOST_MAPPED:
+            self._mapped.clear()
+            advice = getattr(mmap, "MADV_DONTNEED", None)
+            if advice is not None and (madvise := getattr(self._data, "madvise", None)):
+                madvise(advice)
+
+
+def decode(raw: bytes) -> str:
+    try:
+        return raw.decode("utf-8")
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")
