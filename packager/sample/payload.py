@@ -14,7 +14,15 @@ from packager.sample.fingerprint import fingerprint
 from packager.sample.variant import DEFAULT_VARIANT, Variant
 from packager.sources.pypi import fetch_wheel
 
-__all__ = ["MARKER", "MARKER_FILE", "RUNTIME_PINS", "Variant", "cached_payload", "write_payload"]
+__all__ = [
+    "MARKER",
+    "MARKER_FILE",
+    "RUNTIME_PINS",
+    "Variant",
+    "cached_driver",
+    "cached_payload",
+    "write_payload",
+]
 
 # No public DirectML build of OGA knows the AMDGPU provider.
 RUNTIME_PINS = ("onnxruntime==1.32.0", "onnxruntime-genai==0.18.0")
@@ -56,6 +64,16 @@ def cached_payload(
             folder, python=python, platform=platform, progress=progress, variant=variant
         ),
     )
+
+
+def cached_driver(progress: Progress = SILENT) -> Path:
+    """The stand-in `amdhip64_7.dll`, which plays the graphics driver's HIP runtime."""
+
+    def build(folder: Path) -> None:
+        zig.locate(progress)
+        libraries.HIP_RUNTIME.build_for_windows(folder)
+
+    return next(cached_folder("sample", f"driver-{fingerprint(*_GENERATOR)}", build).glob("*.dll"))
 
 
 def write_payload(
