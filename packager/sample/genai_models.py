@@ -31,6 +31,8 @@ _CHAT_TEMPLATE = (
     "{% endfor %}{% endif %}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# Every part gets its own options. OGA 0.18 crashes when vision or embedding inherits AMDGPU from the
+# decoder: it drops the device's allocator each time that it appends the provider.
 _ON_THE_CPU: Json = {"session_options": {"provider_options": []}}
 _NORMALIZATION = {"mean": [0.5] * 3, "std": [0.5] * 3}
 
@@ -42,7 +44,6 @@ def write_text_model(folder: Path, *, external_data: bool) -> None:
 
 
 def write_gemma3(folder: Path) -> None:
-    """Its vision and embedding parts have no `session_options`, so they follow the decoder's provider."""
     size = graphs.GEMMA_IMAGE_SIZE
     _write_tokenizer(folder, image_markup="<start_of_image>")
     _decoder(takes_embeddings=True).save(folder / "model.onnx")
@@ -62,7 +63,6 @@ def write_gemma3(folder: Path) -> None:
 
 
 def write_qwen2_5_vl(folder: Path) -> None:
-    """Its vision and embedding parts have their own `session_options`, so they stay on the CPU."""
     patches = {"patch_size": graphs.QWEN_PATCH_SIZE, "merge_size": graphs.QWEN_MERGE_SIZE}
     _write_tokenizer(folder, image_markup="<|vision_start|><|image_pad|><|vision_end|>")
     _decoder(takes_embeddings=True).save(folder / "model.onnx")
@@ -89,8 +89,8 @@ def write_qwen2_5_vl(folder: Path) -> None:
         folder,
         "qwen2_5_vl",
         "inputs_embeds",
-        vision=vision | _ON_THE_CPU,
-        embedding=_embedding() | _ON_THE_CPU,
+        vision=vision,
+        embedding=_embedding(),
         image_token_id=_IDS["<|image_pad|>"],
         video_token_id=_IDS["<|video_pad|>"],
         vision_start_token_id=_IDS["<|vision_start|>"],
@@ -152,6 +152,7 @@ def _vision(*inputs: str) -> Json:
     return {
         "filename": "vision.onnx",
         "config_filename": "processor_config.json",
+        **_ON_THE_CPU,
         "inputs": _named(*inputs),
         "outputs": _named("image_features"),
     }
@@ -160,6 +161,7 @@ def _vision(*inputs: str) -> Json:
 def _embedding() -> Json:
     return {
         "filename": "embedding.onnx",
+        **_ON_THE_CPU,
         "inputs": _named("input_ids", "image_features"),
         "outputs": _named("inputs_embeds"),
     }

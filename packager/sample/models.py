@@ -14,7 +14,8 @@ _IMAGE_SIZE = 225
 
 def cached_models() -> Path:
     """The models in the cache, written on first use. Copy one before changing it."""
-    return cached_folder("sample", f"models-{fingerprint('*models.py', 'graphs.py')}", write_models)
+    key = fingerprint("*models.py", "graphs.py")
+    return cached_folder("sample", f"models-{key}", write_models, checked=True)
 
 
 def write_models(folder: Path) -> None:

@@ -56,14 +56,12 @@ def cached_payload(
     variant: Variant = DEFAULT_VARIANT,
 ) -> Path:
     """The payload in the cache, written on first use. Copy it before changing it."""
+
+    def write(folder: Path) -> None:
+        write_payload(folder, python=python, platform=platform, progress=progress, variant=variant)
+
     key = fingerprint(*_GENERATOR, settings=(python, platform, variant))
-    return cached_folder(
-        "sample",
-        f"payload-{key}",
-        lambda folder: write_payload(
-            folder, python=python, platform=platform, progress=progress, variant=variant
-        ),
-    )
+    return cached_folder("sample", f"payload-{key}", write, checked=True)
 
 
 def cached_driver(progress: Progress = SILENT) -> Path:
@@ -73,7 +71,9 @@ def cached_driver(progress: Progress = SILENT) -> Path:
         zig.locate(progress)
         libraries.HIP_RUNTIME.build_for_windows(folder)
 
-    return next(cached_folder("sample", f"driver-{fingerprint(*_GENERATOR)}", build).glob("*.dll"))
+    return next(
+        cached_folder("sample", f"driver-{fingerprint(*_GENERATOR)}", build, checked=True).glob("*.dll")
+    )
 
 
 def write_payload(
