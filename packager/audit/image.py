@@ -1,6 +1,7 @@
 """The one environment that a set of wheels makes when they are installed together."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,9 @@ from packager.formats.facts import FileFacts
 
 SITE_PACKAGES = "Lib/site-packages"
 
+Headers = Mapping[str, list[str]]
+
+_MOST_HEADER_BYTES = 4 << 20
 _DATA_FOLDERS = {"purelib": SITE_PACKAGES, "platlib": SITE_PACKAGES, "scripts": "Scripts", "data": ""}
 _MACHINES = {"win_amd64": "x64", "win32": "x86", "win_arm64": "ARM64"}
 
@@ -25,6 +29,13 @@ class Member:
     """In hexadecimal; empty if the bytes could not be read."""
     facts: FileFacts | None
     open: Callable[[], BinaryIO]
+
+    def read(self, most: int) -> bytes:
+        """Its first bytes; none if it is damaged, which has its own finding."""
+        if not self.sha256:
+            return b""
+        with self.open() as stream:
+            return stream.read(min(most, self.size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +62,36 @@ class Wheel:
     @cached_property
     def installs_on_windows(self) -> bool:
         return bool(self.machines) or "any" in self.platforms
+
+    @cached_property
+    def dist_info(self) -> Mapping[str, Mapping[str, Member]]:
+        """The members of each top-level `.dist-info` folder, of which there should be one."""
+        folders: dict[str, dict[str, Member]] = {}
+        for member in self.members:
+            if ".dist-info/" in member.name:
+                top, _, rest = member.name.partition("/")
+                if top.endswith(".dist-info"):
+                    folders.setdefault(top, {})[rest] = member
+        return folders
+
+    @cached_property
+    def metadata(self) -> Headers:
+        return self.headers("METADATA")
+
+    def own_file(self, name: str) -> Member | None:
+        """A file of its `.dist-info` folder."""
+        return next((files[name] for files in self.dist_info.values() if name in files), None)
+
+    def headers(self, name: str) -> Headers:
+        """The fields of METADATA or WHEEL, by their names in lower case."""
+        member = self.own_file(name)
+        text = member.read(_MOST_HEADER_BYTES).decode("utf-8-sig", "replace") if member else ""
+        block = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
+        fields: dict[str, list[str]] = {}
+        for line in re.split(r"\r?\n(?![ \t])", block):
+            key, _, value = line.partition(":")
+            fields.setdefault(key.lower(), []).append(" ".join(value.split()))
+        return fields
 
     def finding(
         self, code: str, severity: Severity, message: str, hint: str = "", path: str | None = None

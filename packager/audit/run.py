@@ -6,11 +6,39 @@ from dataclasses import dataclass
 from packager.audit.coverage import Component, Coverage
 from packager.audit.image import InstallImage
 from packager.audit.rule import Rule
-from packager.audit.rules import BUILT_IN
+from packager.audit.rules import (
+    binaries,
+    gpu_code,
+    import_libraries,
+    imports,
+    ort,
+    paths,
+    reach,
+    record,
+    requirements,
+    rocm,
+    size,
+    tags,
+)
 from packager.audit.waivers import apply_waivers
 from packager.findings import Finding
 from packager.plugins import provided
 from packager.recipe.info import Policy
+
+BUILT_IN = (
+    record,
+    paths,
+    tags,
+    binaries,
+    imports,
+    reach,
+    import_libraries,
+    gpu_code,
+    rocm,
+    requirements,
+    ort,
+    size,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +46,7 @@ class Report:
     findings: tuple[Finding, ...]
     coverage: Coverage
     wheels: tuple[str, ...] = ()
+    """The file names of the wheels that were audited."""
     unsigned: tuple[tuple[str, str], ...] = ()
     """The wheel and path of each DLL or program that carries no signature."""
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 from packager.formats.amdgpu import ELF_MAGIC, is_code_object
 from packager.formats.bundle import PLAIN_MAGIC
 from packager.formats.coff import ARCHIVE_MAGIC, ArchiveFacts, read_archive, read_object
-from packager.formats.gpu import GpuFacts, gpu_code_in_elf, gpu_code_in_pe, read_code_file, read_kpack_file
+from packager.formats.gpu import GpuFacts, gpu_code_in_elf, gpu_code_in_pe, read_code_file
+from packager.formats.kpack import read_contents
 from packager.formats.pe import PeFacts, PeFile
 from packager.formats.view import Data, FormatError, View
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["pe", "elf", "archive", "code", "kpack", "other"]
 
-_READERS_VERSION = 1
+_READERS_VERSION = 2
 _KIND_OF_SUFFIX: dict[str, Kind] = {
     "dll": "pe",
     "pyd": "pe",
@@ -49,6 +50,7 @@ class FileFacts:
     pe: PeFacts | None = None
     archive: ArchiveFacts | None = None
     gpu: GpuFacts | None = None
+    kpack_contents: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @property
     def needed(self) -> tuple[str, ...]:
@@ -128,5 +130,5 @@ def _read(view: View, kind: Kind, head: bytes) -> FileFacts:
         case "code":
             return FileFacts(kind, gpu=read_code_file(view))
         case "kpack":
-            return FileFacts(kind, gpu=read_kpack_file(view))
+            return FileFacts(kind, kpack_contents=tuple(read_contents(view).items()))
     return FileFacts(kind)

@@ -1,11 +1,11 @@
-"""Where GPU code lies: in a host library's sections, in a code-object file, or in a kpack archive."""
+"""Where GPU code lies: in a host library's sections, or in a code-object file."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from packager.formats.amdgpu import ELF_HEADER_SIZE, ELF_MAGIC, code_object_arch
 from packager.formats.bundle import Bundles, read_bundles
+from packager.formats.kpack import KpackReference, read_reference
 from packager.formats.pe import Section
 from packager.formats.view import FormatError, View, decode
 
@@ -17,9 +17,9 @@ _ELF_NO_BITS = 8
 @dataclass(frozen=True, slots=True)
 class GpuFacts:
     bundles: tuple[Bundles, ...] = ()
-    """A bare code object, or a kpack archive, counts as one bundle."""
-    kpack_paths: tuple[str, ...] = ()
-    """Where the code was moved to, relative to the file. `@GFXARCH@` stands for an architecture."""
+    """A bare code object counts as one bundle."""
+    kpack: KpackReference | None = None
+    """Where the code was moved to."""
     problem: str | None = None
 
 
@@ -44,18 +44,12 @@ def read_code_file(view: View) -> GpuFacts:
     raise FormatError("it holds only zeros")
 
 
-def read_kpack_file(view: View) -> GpuFacts:
-    return GpuFacts()
-
-
 def _read_sections(view: View, sections: Iterable[tuple[str, int, int]]) -> GpuFacts | None:
     places = {name: (offset, size) for name, offset, size in sections}
     try:
         # A split library keeps its bundle section, emptied.
         for name in places.keys() & _KPACK_SECTIONS:
-            offset, size = places[name]
-            marker = view.read(offset, min(size, 1 << 16), "its kpack reference")
-            return GpuFacts(kpack_paths=tuple(map(decode, re.findall(rb"[ -~]+\.kpack\b(?!/)", marker))))
+            return GpuFacts(kpack=read_reference(view, *places[name]))
         for name in places.keys() & _BUNDLE_SECTIONS:
             offset, size = places[name]
             if bundles := read_bundles(view, offset, offset + size):

@@ -1,0 +1,180 @@
+"""Collects the wheels in files, folders and release zips as one set."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packager.audit.archive import DAMAGED_HINT, checked_entries
+from packager.audit.release import entry_path, read_release_info, release_info_in
+from packager.audit.rules.paths import path_fault
+from packager.errors import InputError
+from packager.files import sha256_of
+from packager.findings import Finding
+from packager.formats.limits import check_limits
+from packager.formats.view import FormatError
+from packager.formats.zipread import ZipEntry, member_chunks
+from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
+
+# GitHub wraps an artifact, which may be a release zip, in a zip of its own.
+MAX_ZIP_DEPTH = 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    path: Path
+    place: str
+    sha256: str
+
+
+class Gatherer:
+    """Wheels that are inside a zip are copied to `scratch`, under names of our own."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.findings: list[Finding] = []
+        self.release: ReleaseInfo | None = None
+        self._scratch = scratch
+        self._wheels: dict[str, _Found] = {}
+        self._release_place = ""
+        self._members = self._expanded = self._copies = 0
+
+    @property
+    def wheels(self) -> dict[str, Path]:
+        """By file name."""
+        return {filename: found.path for filename, found in self._wheels.items()}
+
+    def add(self, path: Path) -> None:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if path.is_dir():
+            found = self._add_folder(path)
+        elif path.is_file() and _is_archive(path.name):
+            found = self._add_file(path, path.name, str(path), 0)
+        else:
+            raise InputError(f"{path} is not a wheel, a folder or a zip")
+        if not found:
+            raise InputError(f"{path} holds no wheel", "give .whl files, or a folder or zip that has some")
+
+    def _add_folder(self, folder: Path) -> bool:
+        near = [file for place in (folder, folder / "wheels") for file in _archives_in(place, deep=False)]
+        found = self._add_files(near) or self._add_files(
+            sorted(set(_archives_in(folder, deep=True)) - set(near))
+        )
+        if release := read_release_info(folder):
+            wheels = {file.name: sha256_of(file) for file in near if _is_wheel(file.name)}
+            self._add_release(release, wheels, str(folder))
+        return found or release is not None
+
+    def _add_files(self, files: list[Path]) -> bool:
+        found = [self._add_file(file, file.name, str(file), 0) for file in files]
+        return any(found)
+
+    def _add_file(self, path: Path, filename: str, place: str, depth: int, sha256: str = "") -> bool:
+        """Return whether it gave a wheel or a finding."""
+        if _is_wheel(filename):
+            self._add_wheel(filename, _Found(path, place, sha256 or sha256_of(path)))
+            return True
+        if depth == MAX_ZIP_DEPTH:
+            raise InputError(
+                f"{place} is past the limit of {MAX_ZIP_DEPTH} zips within each other", "unpack it"
+            )
+        try:
+            return self._add_zip(path, place, depth + 1)
+        except FormatError as error:
+            self._report("archive-invalid", f"the zip cannot be read: {error}", DAMAGED_HINT, place)
+            return True
+
+    def _add_wheel(self, filename: str, found: _Found) -> None:
+        first = self._wheels.setdefault(filename, found)
+        if first.sha256 != found.sha256:
+            message = f"two different wheels are called {filename}; only {first.place} was audited"
+            self._report("path-conflict", message, "remove the stale one, or audit them apart", found.place)
+
+    def _add_zip(self, path: Path, place: str, depth: int) -> bool:
+        entries, faults = checked_entries(path, place)
+        self._members += len(entries)
+        self._expanded += sum(entry.size for entry in entries)
+        check_limits(place, self._members, self._expanded)
+        files = [entry for entry in entries if not entry_path(entry).endswith("/") and entry_path(entry)]
+        archives = {entry for entry in files if _is_archive(entry_path(entry).rpartition("/")[2])}
+        archives = {entry for entry in archives if _is_wheel(entry.name)} or archives
+        release = release_info_in(path, (entry for entry in files if entry not in faults), place)
+        if not archives and not release:
+            return False
+        self._check_names(files, place)
+        found, wheels = release is not None, {}
+        for entry in files:
+            filename, inner = entry_path(entry).rpartition("/")[2], f"{place}: {entry_path(entry)}"
+            try:
+                if entry in faults:
+                    raise FormatError(faults[entry])
+                if entry in archives:
+                    copy, wheels[filename] = self._copy(path, entry)
+                    found |= self._add_file(copy, filename, inner, depth, wheels[filename])
+                else:
+                    for _ in member_chunks(path, entry):
+                        pass
+            except FormatError as error:
+                self._report("archive-invalid", f"the member is damaged: {error}", DAMAGED_HINT, inner)
+                found = True
+        if release:
+            self._add_release(release, wheels, place)
+        return found
+
+    def _check_names(self, files: list[ZipEntry], place: str) -> None:
+        counts = Counter(entry_path(entry).lower() for entry in files)
+        for name in dict.fromkeys(map(entry_path, files)):
+            if fault := path_fault(name, on_windows=True):
+                self._report("path-invalid", f"the path {fault}", "rename the file", f"{place}: {name}")
+            if counts[name.lower()] > 1:
+                message = "the zip holds this member more than once"
+                self._report("archive-invalid", message, "write each file once", f"{place}: {name}")
+
+    def _copy(self, path: Path, entry: ZipEntry) -> tuple[Path, str]:
+        self._copies += 1
+        copy, digest = self._scratch / str(self._copies), hashlib.sha256()
+        with copy.open("xb") as stream:
+            for chunk in member_chunks(path, entry):
+                digest.update(chunk)
+                stream.write(chunk)
+        return copy, digest.hexdigest()
+
+    def _add_release(self, release: ReleaseInfo, wheels: dict[str, str], place: str) -> None:
+        if self.release and self.release.policy != release.policy:
+            raise InputError(
+                f"{self._release_place} and {place} are releases with different policies",
+                "audit one at a time",
+            )
+        self.release, self._release_place = release, place
+        listed = {wheel.file.rpartition("/")[2]: wheel.sha256 for wheel in release.wheels}
+        for filename in sorted(listed.keys() | wheels.keys()):
+            if filename not in wheels:
+                message = f"{RELEASE_INFO_NAME} lists {filename}, which is absent"
+            elif filename not in listed:
+                message = f"{RELEASE_INFO_NAME} does not list {filename}"
+            elif listed[filename] != wheels[filename]:
+                message = f"{filename} does not have the hash that {RELEASE_INFO_NAME} gives"
+            else:
+                continue
+            self._report("record-mismatch", message, "the release was changed: build it again", place)
+
+    def _report(self, code: str, message: str, hint: str, place: str) -> None:
+        self.findings.append(Finding(code, "error", message, hint, path=place))
+
+
+def _archives_in(folder: Path, *, deep: bool) -> Iterator[Path]:
+    for root, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if deep and not name.startswith(".")]
+        files = (Path(root, name) for name in sorted(names) if _is_archive(name))
+        yield from (file for file in files if file.is_file())
+
+
+def _is_wheel(name: str) -> bool:
+    return name.lower().endswith(".whl")
+
+
+def _is_archive(name: str) -> bool:
+    # macOS leaves a `._NAME` beside each file that it copies or zips.
+    return name.lower().endswith((".whl", ".zip")) and not name.startswith("._")

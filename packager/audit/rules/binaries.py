@@ -1,0 +1,106 @@
+"""Windows binaries that are damaged, for another machine, or in each other's way."""
+
+import re
+from collections.abc import Iterator
+
+from packager.audit.image import InstalledFile, InstallImage
+from packager.audit.links import LinkGraph, fits_machine, loadable_binaries, pe_of
+from packager.audit.rule import Rule
+from packager.audit.system import is_vc_runtime, matches_any
+from packager.audit.wording import listed
+from packager.findings import Finding
+from packager.plugins import hookimpl
+from packager.recipe.info import Policy
+
+# From this version on, std::mutex is set up in a way on which older runtimes crash.
+_CONSTEXPR_MUTEX = (14, 40)
+_MSVCP = re.compile(r"msvcp140(-[0-9a-f]+)?\.dll", re.IGNORECASE)  # delvewheel adds a hash.
+
+
+@hookimpl
+def packager_audit_rules() -> list[Rule]:
+    return [
+        Rule("binaries", _each_binary),
+        Rule("driver", _driver),
+        Rule("shadowing", _shadowing),
+        Rule("vc-runtime", _vc_runtime),
+    ]
+
+
+def damage_hint(problem: str) -> str:
+    if "Git LFS" in problem:
+        return "run `git lfs pull` where the file came from, and build again"
+    return "fetch or build the file again"
+
+
+def _each_binary(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    for file, facts in image.inspected:
+        if facts.kind != "pe" or not file.wheel.installs_on_windows:
+            continue
+        if facts.problem:
+            message = f"{file.name} is not a loadable Windows binary: {facts.problem}"
+            yield file.finding("binary-corrupt", "error", message, damage_hint(facts.problem))
+        elif facts.pe and facts.pe.is_native and not fits_machine(file, facts.pe):
+            where = f"is for {facts.pe.machine}, in a {'.'.join(file.wheel.platforms)} wheel"
+            if facts.pe.is_dll:
+                hint = f"ship its {listed(sorted(file.wheel.machines), last='or')} build, or leave it out"
+                yield file.finding("machine-mismatch", "error", f"the DLL {where}", hint)
+            else:
+                yield file.finding("machine-mismatch", "note", f"the program {where}; fine for a launcher")
+
+
+def _driver(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    for name, files in image.binaries.items():
+        for file in files if matches_any(name, policy.driver) else ():
+            yield file.finding(
+                "driver-dll-bundled",
+                "error",
+                f"{file.name} is shipped, though the machine is declared to supply it",
+                "leave it out, so that it always matches the driver; or stop declaring it external",
+            )
+
+
+def _shadowing(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    # Extension modules are loaded by their whole path, so their names may repeat.
+    namesakes: dict[str, dict[str, InstalledFile]] = {}
+    for file, _ in loadable_binaries(image):
+        if file.name.lower().endswith(".dll"):
+            namesakes.setdefault(file.name.lower(), {})[file.path.lower()] = file
+    for by_path in namesakes.values():
+        files = list(by_path.values())
+        versions = len({file.member.sha256 for file in files})
+        message = (
+            f"{versions} different files are called {files[0].name}; the first loaded serves every importer"
+        )
+        for file in files if versions > 1 else ():
+            yield file.finding(
+                "dll-shadowed", "warning", message, "ship one copy, or the same bytes in each place"
+            )
+
+
+def _vc_runtime(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    absent: dict[InstalledFile, list[str]] = {}
+    for link in LinkGraph(image, policy).links:
+        if link.suppliers and _MSVCP.fullmatch(link.library):
+            yield from _old_runtime(link.importer, link.suppliers[0])
+        elif not link.suppliers and not link.is_external and is_vc_runtime(link.library):
+            absent.setdefault(link.importer, []).append(link.library.lower())
+    names = sorted({name for names in absent.values() for name in names})
+    message = (
+        f"{listed(names, 8)} {'are' if len(names) > 1 else 'is'} needed and not shipped: "
+        "a machine without the Visual C++ Redistributable fails with error 126"
+    )
+    hint = "ship version 14.40 or later beside the importer, or tell users to install the redistributable"
+    yield from (file.finding("vc-runtime", "warning", message, hint) for file in absent)
+
+
+def _old_runtime(importer: InstalledFile, runtime: InstalledFile) -> Iterator[Finding]:
+    needs, has = pe_of(importer), pe_of(runtime)
+    if needs and has and (version := (has.version or has.linker)[:2]) < _CONSTEXPR_MUTEX <= needs.linker:
+        yield importer.finding(
+            "vc-runtime",
+            "error",
+            f"the {runtime.name} in {runtime.wheel.name} is version {version[0]}.{version[1]}, "
+            "and code linked with 14.40 or later crashes on it at the first mutex",
+            f"ship {runtime.name} 14.40 or later",
+        )

@@ -1,0 +1,130 @@
+"""Whether each library has AMD GPU code for every target. Judged by bundle headers and ELF flags."""
+
+from collections.abc import Iterator
+
+from packager.audit.coverage import Component
+from packager.audit.gpu_files import (
+    GpuCode,
+    gpu_code_of,
+    served_by_all,
+    serves,
+    shown,
+    target_archs,
+    tensile_folders,
+)
+from packager.audit.gpu_names import archs_named, without_arch
+from packager.audit.image import InstallImage
+from packager.audit.rule import Rule
+from packager.audit.rules.binaries import damage_hint
+from packager.audit.wording import listed
+from packager.findings import Finding
+from packager.formats.amdgpu import runs_on
+from packager.plugins import hookimpl
+from packager.recipe.info import Policy
+
+_CODE = "gpu-code-missing"
+
+
+@hookimpl
+def packager_audit_rules() -> list[Rule]:
+    return [Rule("gpu-targets", _targets), Rule("gpu-readable", _unreadable), Rule("gpu-code", _coverage)]
+
+
+def _targets(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    for target in policy.targets:
+        if target.arch is None:
+            guess = f"; it may be {listed(target.candidates, last='or')}" if target.candidates else ""
+            example = target.candidates[0] if target.candidates else "ARCH"
+            yield Finding(
+                "target-unresolved",
+                "warning",
+                f"{target.label} has no known architecture, so nothing is checked for it{guess}",
+                f"once it is known, give `arch` in targets.toml or pass --target {target.name}={example}",
+            )
+
+
+def _unreadable(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    for file, facts in image.inspected:
+        problem = facts.gpu.problem if facts.gpu else None
+        if facts.kind in ("code", "kpack") and facts.problem:
+            # `.co` is also the suffix of Colang and Coconut sources.
+            is_source = facts.is_text and file.name.lower().endswith(".co") and not archs_named(file.path)
+            problem = None if is_source else facts.problem
+        if facts.gpu and (
+            unknown := [a for b in facts.gpu.bundles for a in b.archs if not a.startswith("gfx")]
+        ):
+            problem = f"its architecture, {unknown[0]}, is newer than this packager or is not set"
+        if problem:
+            message = f"the GPU code in {file.name} cannot be read: {problem}"
+            yield file.finding("gpu-code-unreadable", "error", message, damage_hint(problem))
+
+
+def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
+    targets = target_archs(policy)
+    data_files = {file for files in tensile_folders(image).values() for file in files}
+    families: dict[str, list[GpuCode]] = {}
+    for file, facts in image.inspected:
+        if not (code := gpu_code_of(file)):
+            continue
+        yield from _mislabelled(code, targets)
+        is_loose = facts.kind == "code"
+        if not (is_loose and file in data_files):
+            key = file.name if archs_named(file.name) and not is_loose else file.path
+            families.setdefault(without_arch(key).lower(), []).append(code)
+    loose: dict[tuple[str, str], list[set[str]]] = {}
+    for family in families.values():
+        first = family[0].file
+        archs = {arch for code in family for arch in code.archs}
+        if missing := [arch for arch in targets if not serves(archs, arch)]:
+            yield from _incomplete(family, missing)
+        if first.member.facts and first.member.facts.kind == "code":
+            folder = shown(without_arch(first.path)).rpartition("/")[0]
+            loose.setdefault((f"{folder}/ (code objects)", first.wheel.name), []).append(archs)
+        else:
+            name = without_arch(first.name) if len(family) > 1 else first.name
+            yield Component(name, first.wheel.name, tuple(sorted(archs)))
+    for (name, wheel), groups in loose.items():
+        yield Component(name, wheel, tuple(sorted(served_by_all(groups))))
+
+
+def _incomplete(family: list[GpuCode], missing: list[str]) -> Iterator[Finding]:
+    absent = []
+    for arch in missing:
+        partial = next((code for code in family if any(serves(b.archs, arch) for b in code.bundles)), None)
+        if partial is None:
+            absent.append(arch)
+            continue
+        lacking = partial.bundles_without(arch)
+        total = sum(bundles.count for bundles in partial.bundles)
+        yield partial.file.finding(
+            _CODE,
+            "error",
+            f"{partial.file.name} has no code for {arch} in {lacking} of its {total} bundles",
+            f"each bundle is one source file: compile them all with --offload-arch={arch}, from a clean tree",
+        )
+    if absent:
+        first = family[0].file
+        held = sorted({arch for code in family for bundles in code.bundles for arch in bundles.archs})
+        subject = f"no {without_arch(first.name)} has" if len(family) > 1 else f"{first.name} has no"
+        yield first.finding(
+            _CODE,
+            "error",
+            f"{subject} code for {listed(absent, 30, 'or')}, only for {listed(held, 12) or 'nothing'}",
+            f"build it with --offload-arch={absent[0]} too, or drop the target",
+        )
+
+
+def _mislabelled(code: GpuCode, targets: list[str]) -> Iterator[Finding]:
+    file = code.file
+    for label, actual in sorted({pair for bundles in code.bundles for pair in bundles.mislabelled}):
+        message = f"a bundle in {file.name} files {actual} code under {label}"
+        yield file.finding(_CODE, "error", message, "build it again from a clean tree")
+    # Libraries pick a file by the name, so the right code in another file does not help.
+    held = sorted({arch for bundles in code.bundles for arch in bundles.archs})
+    for named in archs_named(file.name) or archs_named(file.folder.rpartition("/")[2]):
+        members = runs_on(named)
+        wanted = [arch for arch in members if arch in targets]
+        is_kept = all(serves(held, a) for a in wanted) if wanted else any(serves(held, a) for a in members)
+        if held and not is_kept and all(arch.startswith("gfx") for arch in held):
+            message = f"{file.name} is named for {named}, but holds code for {listed(held)}"
+            yield file.finding(_CODE, "error", message, f"build it with --offload-arch={named}, or rename it")

@@ -1,0 +1,66 @@
+"""Libraries for linking on the user's machine that could not be linked, or whose result would not load."""
+
+import re
+from collections.abc import Iterator
+
+from packager.audit.image import InstalledFile, InstallImage
+from packager.audit.rule import Rule
+from packager.audit.rules.binaries import damage_hint
+from packager.audit.system import is_system_library, is_vc_runtime, matches_any
+from packager.audit.wording import listed
+from packager.findings import Finding
+from packager.formats.coff import ArchiveFacts
+from packager.plugins import hookimpl
+from packager.recipe.info import Policy
+
+_CODE = "import-lib-invalid"
+_MANGLING = re.compile(r"-[0-9a-f]{8,32}(?=\.dll$)")
+
+
+@hookimpl
+def packager_audit_rules() -> list[Rule]:
+    return [Rule("import-libraries", _check)]
+
+
+def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    if not image.is_for_windows:
+        return
+    shipped = {*image.binaries, *(_MANGLING.sub("", name) for name in image.binaries)}
+    native_folders = {file.folder for file, facts in image.inspected if facts.pe or facts.archive}
+    for file, facts in image.inspected:
+        if not file.name.lower().endswith((".lib", ".dll.a")):
+            continue
+        if facts.archive:
+            yield from _check_archive(file, facts.archive, shipped, policy)
+        elif facts.problem and (not facts.is_text or file.folder in native_folders):
+            message = f"{file.name} cannot be linked: {facts.problem}"
+            yield file.finding(_CODE, "error", message, damage_hint(facts.problem))
+
+
+def _check_archive(
+    file: InstalledFile, archive: ArchiveFacts, shipped: set[str], policy: Policy
+) -> Iterator[Finding]:
+    wanted = file.wheel.machines
+    if not archive.members:
+        yield file.finding(_CODE, "error", f"{file.name} has no members", "build it again or leave it out")
+    elif wanted and archive.machines and wanted.isdisjoint(archive.machines):
+        message = (
+            f"{file.name} is for {listed(archive.machines)}, in a {'.'.join(file.wheel.platforms)} wheel"
+        )
+        yield file.finding(_CODE, "error", message, f"take it from the {min(wanted)} folder of its SDK")
+    elif missing := [name for name in archive.libraries if not _is_supplied(name.lower(), shipped, policy)]:
+        yield file.finding(
+            _CODE,
+            "error",
+            f"{file.name} links to {listed(missing)}, which nothing supplies",
+            "ship the DLL, or the library that matches the one shipped;\n"
+            "if the machine supplies it, pass --external or list it under [external]",
+        )
+
+
+def _is_supplied(name: str, shipped: set[str], policy: Policy) -> bool:
+    name = name if "." in name else f"{name}.dll"
+    # Builds leave libraries for extension modules and programs behind, and nobody links with them.
+    if not name.endswith(".dll") or name in shipped:
+        return True
+    return is_system_library(name) or is_vc_runtime(name) or matches_any(name, policy.driver)

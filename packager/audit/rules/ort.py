@@ -1,0 +1,68 @@
+"""What is particular to ONNX Runtime and ONNX Runtime GenAI."""
+
+import re
+from collections.abc import Iterator
+
+from packaging.utils import canonicalize_name
+
+from packager.audit.image import InstallImage, Member
+from packager.audit.needs import Needs, clobbers
+from packager.audit.rule import Rule
+from packager.findings import Finding
+from packager.plugins import hookimpl
+from packager.recipe.info import Policy
+
+_GENAI_LIBRARIES = ("onnxruntime-genai.dll", "libonnxruntime-genai.so")
+# A release without a recipe shows its provider by the library that GenAI would load.
+_PROVIDER_OF_LIBRARY = {"amdgpu-ep.dll": "AMDGPU", "libamdgpu-ep.so": "AMDGPU"}
+# Every flavour installs the same package as the plain distribution.
+_FLAVOUR = re.compile(
+    r"(onnxruntime(?:-genai)?)(?:-(?:armnn|cann|coreml|cuda|directml|directml-ryzenai|gpu|migraphx|openvino"
+    r"|rocm|silicon|training|training-cpu|vitisai|webgpu|windowsml|winml))?"
+)
+_CHUNK = 1 << 20
+
+
+@hookimpl
+def packager_audit_rules() -> list[Rule]:
+    return [Rule("ort-provider", _provider), Rule("ort-flavours", _flavours)]
+
+
+def _provider(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    shown = (provider for library, provider in _PROVIDER_OF_LIBRARY.items() if library in image.binaries)
+    provider = policy.provider.name if policy.provider else next(shown, None)
+    for file in (file for name in _GENAI_LIBRARIES for file in image.binaries.get(name, ())):
+        is_sound = file.member.sha256 and file.member.facts and not file.member.facts.problem
+        if provider and is_sound and not _names(file.member, provider):
+            yield file.finding(
+                "provider-unknown",
+                "error",
+                f"the release selects the provider {provider}, which this {file.name} does not know",
+                "use a build of ONNX Runtime GenAI that has it"
+                + (": AMD's own, or 0.16 or later" if provider.upper() == "AMDGPU" else ""),
+            )
+
+
+def _names(library: Member, provider: str) -> bool:
+    """GenAI compares the configured name with string constants, so each that it knows is in the file."""
+    word = provider.lower().encode()
+    constant = re.compile(re.escape(word) + rb"(executionprovider)?\0")
+    tail = b""
+    with library.open() as stream:
+        while chunk := stream.read(_CHUNK):
+            if constant.search(window := tail + chunk.lower()):
+                return True
+            tail = window[-len(word) - 32 :]
+    return False
+
+
+def _flavours(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    shipped = {
+        flavour[1]: wheel
+        for wheel in image.wheels
+        if (flavour := _FLAVOUR.fullmatch(canonicalize_name(wheel.name)))
+    }
+    for wheel, requirement in Needs(image).from_index() if shipped else ():
+        flavour = _FLAVOUR.fullmatch(canonicalize_name(requirement.name))
+        if flavour and flavour[1] in shipped:
+            yield clobbers(wheel, requirement, shipped[flavour[1]])

@@ -1,0 +1,92 @@
+"""`packager audit`"""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from packager.cli.output import count_findings, counted, print_findings, print_json, print_table, printable
+from packager.findings import Finding, has_errors
+
+if TYPE_CHECKING:
+    from packager.audit.run import Report
+
+EXAMPLES = (
+    "packager audit wheelhouse/0.5.1/hipep_0.5.1_windows_python.zip",
+    "packager audit dist --target gfx1150 --target strix-halo --external amdhip64_7.dll",
+    "packager audit a.whl b.whl --json",
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", type=Path, help="a wheel, a folder or a zip; all make one set"
+    )
+    parser.add_argument(
+        "--target",
+        metavar="ARCH",
+        action="append",
+        default=[],
+        help="a GPU that must be covered: gfx1151, a name such as strix-halo, or NAME=ARCH",
+    )
+    parser.add_argument(
+        "--external",
+        metavar="DLL",
+        action="append",
+        default=[],
+        help="a DLL that the machine supplies and that must not be shipped; may be a pattern",
+    )
+    parser.add_argument("--unsigned", action="store_true", help="list the binaries that carry no signature")
+    parser.add_argument("--github", action="store_true", help="also print GitHub Actions annotations")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    from packager.audit.load import audit_paths
+    from packager.cli.progress import stderr_progress
+
+    report = audit_paths(args.paths, args.target, args.external, stderr_progress())
+    if args.json:
+        unsigned = [{"wheel": wheel, "path": path} for wheel, path in report.unsigned]
+        extra = {"unsigned": unsigned} if args.unsigned else {}
+        print_json(report.findings, wheels=report.wheels, **report.to_json(), **extra)
+    else:
+        _print_report(report, with_unsigned=args.unsigned)
+    if args.github:
+        _print_annotations(report.findings, sys.stderr if args.json else sys.stdout)
+    return int(has_errors(report.findings))
+
+
+def _print_report(report: "Report", *, with_unsigned: bool) -> None:
+    from packager.cli.coverage import print_coverage
+
+    print_findings(report.findings)
+    print_coverage(report)
+    if report.coverage.components and not report.coverage.targets:
+        print("Pass --target to check that a GPU is covered.\n")
+    if with_unsigned and report.unsigned:
+        print_table(("Wheel", "Unsigned binary"), report.unsigned)
+        print()
+    elif with_unsigned:
+        print("No binary lacks a signature.\n")
+    print(f"Audited {counted(len(report.wheels), 'wheel')}: {count_findings(report.findings)}")
+
+
+def _print_annotations(findings: Iterable[Finding], stream: TextIO) -> None:
+    """One a cause, since GitHub shows only ten of a kind for a step."""
+    causes: dict[tuple[str, str, str, str], list[Finding]] = {}
+    for finding in findings:
+        causes.setdefault((finding.severity, finding.code, finding.message, finding.hint), []).append(finding)
+    for (severity, code, message, hint), (first, *others) in causes.items():
+        place = ": ".join(filter(None, (first.wheel, first.path)))
+        more = f" and {counted(len(others), 'more place')}" if others else ""
+        text = "\n".join(filter(None, (message, place and f"in {place}{more}", hint and f"hint: {hint}")))
+        title = _escaped(code).replace(":", "%3A").replace(",", "%2C")
+        print(
+            f"::{'notice' if severity == 'note' else severity} title={title}::{_escaped(text)}", file=stream
+        )
+
+
+def _escaped(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("\n", "%0A")

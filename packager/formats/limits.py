@@ -1,0 +1,16 @@
+"""How much an archive may hold. ROCm's largest wheels have tens of thousands of files and some GB."""
+
+from packager.errors import InputError
+
+MAX_MEMBERS = 500_000
+MAX_EXPANDED_BYTES = 64 << 30
+
+
+def check_limits(name: str, count: int, total_size: int) -> None:
+    """Refuse an archive by what its directory says, before anything is expanded."""
+    if count > MAX_MEMBERS:
+        raise InputError(f"{name} has {count:,} members, over the limit of {MAX_MEMBERS:,}")
+    if total_size > MAX_EXPANDED_BYTES:
+        raise InputError(
+            f"{name} expands to {total_size:,} bytes, over the limit of {MAX_EXPANDED_BYTES >> 30} GiB"
+        )
