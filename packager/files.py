@@ -12,6 +12,7 @@ from typing import BinaryIO
 from packager.errors import InputError
 
 MAX_TEXT_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 20
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -41,6 +42,13 @@ def _encoding_of(data: bytes) -> str:
     if data[1:2] == b"\0":
         return "utf-16-le"
     return "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+
+
+def read_chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    """The next `size` bytes, or those that are left, in pieces of CHUNK_BYTES."""
+    while size > 0 and (chunk := stream.read(min(size, CHUNK_BYTES))):
+        size -= len(chunk)
+        yield chunk
 
 
 def sha256_of(path: Path) -> str:

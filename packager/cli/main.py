@@ -4,8 +4,10 @@ import argparse
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from packager import __version__
 
@@ -30,6 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     args = _parser(next((word for word in words if not word.startswith("-")), None)).parse_args(words)
+    # A cancelled CI job gets the same clean-up as Ctrl-C.
+    with suppress(ValueError):  # Only the main thread may set a handler.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status: int = args.run(args)
         sys.stdout.flush()

@@ -13,7 +13,7 @@ from packager.findings import Finding
 
 _SEVERITIES = ("error", "warning", "note")
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MOST_PLACES = 8
 
 
@@ -32,7 +32,7 @@ def print_findings(findings: Iterable[Finding], stream: TextIO | None = None) ->
     stream = stream or sys.stdout
     causes: dict[tuple[str, str, str, str], list[str]] = {}
     for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)):
-        places = causes.setdefault((finding.severity, finding.code, finding.message, finding.hint), [])
+        places = causes.setdefault(_cause(finding), [])
         if place := ": ".join(filter(None, (finding.wheel, finding.path))):
             places.append(place)
     for (severity, code, message, hint), places in causes.items():
@@ -41,14 +41,15 @@ def print_findings(findings: Iterable[Finding], stream: TextIO | None = None) ->
             shown.append(f"{len(places) - len(shown):,} more places (--json lists them all)")
         print(f"{_coloured(f'{severity}[{code}]', severity, stream)}: {_indented(message)}", file=stream)
         for place in shown:
-            print(f"  in   {_indented(place)}", file=stream)
+            print(f"  in   {printable(place)}", file=stream)
         if hint:
             print(f"  hint {_indented(hint)}", file=stream)
         print(file=stream)
 
 
 def count_findings(findings: Iterable[Finding]) -> str:
-    counts = Counter(finding.severity for finding in findings)
+    """As `print_findings` shows them: one cause in many places counts once."""
+    counts = Counter(severity for severity, *_ in set(map(_cause, findings)))
     return f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
 
 
@@ -95,8 +96,12 @@ def report_failure(error: Exception, *, as_json: bool) -> int:
     return failure.exit_status
 
 
+def _cause(finding: Finding) -> tuple[str, str, str, str]:
+    return finding.severity, finding.code, finding.message, finding.hint
+
+
 def _indented(text: str) -> str:
-    return printable(text).replace("\n", "\n       ")
+    return "\n       ".join(map(printable, text.split("\n")))
 
 
 def _coloured(text: str, severity: str, stream: TextIO) -> str:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from packager.errors import InputError
 from packager.files import display_path
 from packager.findings import Finding
@@ -229,7 +227,7 @@ def _wheel_problems(wheels: Sequence[WheelRecipe], top: Place) -> Iterator[Findi
     owners: dict[str | None, WheelRecipe] = {}
     for wheel in wheels:
         table = wheel.table
-        if (twin := first.setdefault(canonicalize_name(table.name), wheel)) is not wheel:
+        if (twin := first.setdefault(wheel.name, wheel)) is not wheel:
             message = f"the wheel `{table.name}` is already defined at {twin.place}"
             yield wheel.place.at("name").problem(message, "rename or remove one of them")
         owner = owners.setdefault(table.package, wheel)

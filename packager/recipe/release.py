@@ -1,5 +1,6 @@
 """A release as the stages see it: includes merged, names checked, paths anchored."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,14 @@ from packager.recipe.model import FilesTable, WheelTable
 from packager.recipe.toml_file import Place
 
 SAME_AS = "same_as"
+
+
+def wheel_name(distribution: str) -> str:
+    return re.sub(r"[-_.]+", "_", distribution).lower()
+
+
+def required_name(requirement: str) -> str:
+    return wheel_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,15 @@ class WheelRecipe:
     search: tuple[tuple[str, str], ...]
     """Pairs of a source and a folder in it."""
     init: Path | None
+
+    @property
+    def name(self) -> str:
+        """As a wheel's file name spells it."""
+        return wheel_name(self.table.name)
+
+    @property
+    def folder(self) -> str:
+        return (self.table.package or "").replace(".", "/")
 
 
 @dataclass(frozen=True)

@@ -44,16 +44,17 @@ def fetch_wheel(pin: str, python: str, platform: str, progress: Progress = SILEN
             hint="check the pin, the network and `pip config list`",
         )
 
-    return next(cached_folder("pypi", f"{name}-{version}-{python}-{platform}", download).glob("*.whl"))
+    folder = cached_folder("pypi", f"{name}-{version}-{python}-{platform}", download, checked=True)
+    return next(folder.glob("*.whl"))
 
 
 def pip_target_options(python: str, platform: str) -> list[str]:
     """The options that make pip choose wheels for another machine."""
-    platforms = [f"--platform={tag}" for tag in _compatible_platforms(platform)]
+    platforms = [f"--platform={tag}" for tag in compatible_platforms(platform)]
     return ["--only-binary=:all:", "--implementation=cp", f"--python-version={python}", *platforms]
 
 
-def _compatible_platforms(platform: str) -> list[str]:
+def compatible_platforms(platform: str) -> list[str]:
     # pip takes a manylinux tag literally, and would miss the wheels built for an older glibc.
     match = re.fullmatch(r"(?:manylinux_2_(\d+)|linux)_(.+)", platform)
     if not match:

@@ -1,0 +1,47 @@
+"""SHA256SUMS: written last, so a folder that agrees with it holds one whole release."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from packager.errors import CheckError
+from packager.files import display_path, read_text, sha256_of
+
+CHECKSUMS_NAME = "SHA256SUMS"
+STAGING_NAME = ".packager-staging"
+JOURNAL_NAME = "owned.json"
+
+
+def format_checksums(hashes: Mapping[str, str]) -> bytes:
+    return "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes)).encode()
+
+
+def read_checksums(folder: Path) -> dict[str, str]:
+    lines = re.findall(r"^([0-9a-fA-F]{64}) [ *](.+)$", read_text(folder / CHECKSUMS_NAME), re.MULTILINE)
+    return {name: sha256.lower() for sha256, name in lines}
+
+
+def check_release_folder(archive: Path) -> None:
+    """Refuse an archive that lies in a half-replaced or altered output folder.
+
+    An archive that was copied elsewhere, alone or with just its SHA256SUMS, passes if it is itself intact.
+    """
+    folder, hint = archive.parent, "build the release again"
+    if not (folder / CHECKSUMS_NAME).is_file():
+        if (folder / STAGING_NAME / JOURNAL_NAME).exists():
+            raise CheckError(f"the build into {display_path(folder)} did not finish", hint)
+        return
+    hashes = read_checksums(folder)
+    is_whole_folder = (folder / "manifest.json").exists() or (folder / STAGING_NAME).exists()
+    problems = [] if archive.name in hashes or not is_whole_folder else [f"{archive.name} is not listed"]
+    for name, expected in hashes.items():
+        if not is_whole_folder and name != archive.name:
+            continue
+        if not (folder / name).is_file():
+            problems.append(f"{name} is missing")
+        elif sha256_of(folder / name) != expected:
+            problems.append(f"{name} has changed")
+    if problems:
+        raise CheckError(
+            f"{display_path(folder)} disagrees with its {CHECKSUMS_NAME}: {'; '.join(problems)}", hint
+        )

@@ -1,0 +1,159 @@
+"""The output folder. Files are staged inside it and renamed into place together, SHA256SUMS last."""
+
+import json
+import os
+import re
+import signal
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from packager.assemble.checksums import (
+    CHECKSUMS_NAME,
+    JOURNAL_NAME,
+    STAGING_NAME,
+    format_checksums,
+    read_checksums,
+)
+from packager.assemble.manifest import MANIFEST_NAME, files_named_by
+from packager.errors import InputError, MachineError
+from packager.files import display_path, sha256_of, write_atomically
+from packager.progress import Progress
+
+_LOCK_NAME = ".packager.lock"
+_OUR_KIND_OF_NAME = re.compile(r"wheels/[^/\\]+\.whl|[^/\\:]+\.zip")
+
+
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._staging = path / STAGING_NAME
+        self._owned = self._read_owned()
+        self._staged: dict[str, Path] = {}
+
+    def stage(self, name: str) -> Path:
+        """Where to write the file that is to become `name`. It has no final name until `commit`."""
+        self._staging.mkdir(exist_ok=True)
+        return self._staged.setdefault(name, self._staging / f"{len(self._staged)}.new")
+
+    def foreign_wheels(self, ours: Iterable[str]) -> list[str]:
+        present = {f"wheels/{path.name}" for path in (self.path / "wheels").glob("*.whl")}
+        return sorted(present - self._owned - set(ours))
+
+    def commit(self, hashes: Mapping[str, str]) -> None:
+        """Make the folder hold the files of `hashes`: the staged ones, and those that were already right."""
+        self.stage(CHECKSUMS_NAME).write_bytes(format_checksums(hashes))
+        for name, staged in self._staged.items():
+            self._refuse_to_overwrite(name, staged)
+        # After a kill, this tells the next build which files are its own to replace.
+        journal = self._staging / JOURNAL_NAME
+        had_journal = journal.exists()
+        write_atomically(journal, json.dumps(sorted({*self._owned, *hashes, CHECKSUMS_NAME})).encode())
+        (self.path / "wheels").mkdir(exist_ok=True)
+        with _signals_deferred():
+            try:
+                self._swap(stale=sorted(self._owned - {*hashes, CHECKSUMS_NAME}))
+            except OSError as error:
+                if not had_journal:
+                    journal.unlink()
+                raise MachineError(
+                    f"cannot replace {error.filename2 or error.filename}: {error.strerror}",
+                    "close the programs that have the release open; the previous one is still in place",
+                ) from error
+            journal.unlink()
+
+    def clear_staging(self) -> None:
+        for leftover in self._staging.glob("*"):
+            if leftover.name != JOURNAL_NAME:
+                with suppress(OSError):
+                    leftover.unlink()
+        with suppress(OSError):
+            self._staging.rmdir()
+
+    def _swap(self, stale: list[str]) -> None:
+        replaced = [name for name in (*stale, *self._staged) if name != CHECKSUMS_NAME]
+        moves = [(self.path / name, self._staging / f"{index}.old") for index, name in enumerate(replaced)]
+        moves = [(old, aside) for old, aside in moves if old.is_file()]
+        moves += [(staged, self.path / name) for name, staged in self._staged.items()]
+        done = []
+        try:
+            for source, destination in moves:
+                os.replace(source, destination)
+                done.append((source, destination))
+        except OSError:
+            for source, destination in reversed(done):
+                os.replace(destination, source)
+            raise
+
+    def _refuse_to_overwrite(self, name: str, staged: Path) -> None:
+        final = self.path / name
+        if final.is_dir() or (
+            final.exists() and name not in self._owned and sha256_of(final) != sha256_of(staged)
+        ):
+            raise InputError(
+                f"{display_path(final)} is in the way, and packager did not write it",
+                "move it away, or choose another --out",
+            )
+
+    def _read_owned(self) -> set[str]:
+        """The files that earlier builds wrote. Either record is enough, so that a damaged one is repaired."""
+        names = files_named_by(self.path / MANIFEST_NAME)
+        if not names:
+            with suppress(InputError):
+                listed = set(read_checksums(self.path))
+                is_ours = MANIFEST_NAME in listed and any(name.startswith("wheels/") for name in listed)
+                names = listed if is_ours else set()
+        with suppress(OSError, ValueError):
+            names |= set(json.loads((self._staging / JOURNAL_NAME).read_bytes()))
+        return (
+            {*filter(_OUR_KIND_OF_NAME.fullmatch, names), MANIFEST_NAME, CHECKSUMS_NAME} if names else set()
+        )
+
+
+@contextmanager
+def open_output(path: Path, progress: Progress) -> Iterator[OutputFolder]:
+    """Hold the folder against other builds, and leave nothing of an unfinished one in it."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"{display_path(path)} cannot be a folder: a file is in the way") from error
+    lock = FileLock(path / _LOCK_NAME)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        progress.say(f"Waiting for another build into {display_path(path)}")
+        lock.acquire()
+    try:
+        folder = OutputFolder(path)
+        folder.clear_staging()
+        try:
+            yield folder
+        finally:
+            folder.clear_staging()
+    finally:
+        # A waiting build notices that the file is gone and makes a new one. Windows removes it on release.
+        with suppress(OSError):
+            (path / _LOCK_NAME).unlink()
+        lock.release()
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

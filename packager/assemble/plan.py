@@ -1,0 +1,104 @@
+"""The plan: every file to ship, with its destination, its origin and the reason that it is there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packager.assemble.scan import Scan, Scanner
+from packager.audit.image import Member, Wheel
+from packager.findings import Finding
+from packager.sources.content import Content, MemoryFile
+from packager.sources.tree import Tree
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A file in a source."""
+
+    tree: Tree
+    path: str
+    source: str
+    """The name under which the recipe asked for it, which may be another source's alias."""
+
+    @property
+    def content(self) -> Content:
+        return self.tree.files[self.path]
+
+    def __str__(self) -> str:
+        return f"{self.tree.name}:{self.path}"
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A file that a recipe asks for."""
+
+    path: str
+    origin: Origin
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedFile:
+    path: str
+    content: Content
+    scan: Scan
+    origin: Origin | None
+    """None for a file that the build makes."""
+    reason: str
+    imported_by: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def as_member(self) -> Member:
+        return Member(self.path, self.scan.size, self.scan.sha256, self.scan.facts, self.content.open)
+
+
+@dataclass(frozen=True)
+class AssembledWheel:
+    filename: str
+    files: tuple[PlannedFile, ...]
+
+    def as_wheel(self, size: int = 0) -> Wheel:
+        return Wheel(self.filename, size, tuple(file.as_member() for file in self.files))
+
+
+@dataclass(frozen=True)
+class AdoptedWheel:
+    """One that is shipped byte for byte."""
+
+    file: PlannedFile
+    wheel: Wheel
+
+    @property
+    def filename(self) -> str:
+        return self.wheel.filename
+
+    def as_wheel(self, size: int = 0) -> Wheel:
+        return self.wheel
+
+
+PlannedWheel = AssembledWheel | AdoptedWheel
+
+
+@dataclass(frozen=True)
+class Plan:
+    version: str
+    is_sample: bool
+    archive: str
+    wheels: tuple[PlannedWheel, ...]
+    files: tuple[PlannedFile, ...]
+    """Those that lie beside `wheels/` in the archive."""
+    left_behind: Mapping[str, tuple[str, ...]]
+    """For each source, the files that are not shipped."""
+    findings: tuple[Finding, ...]
+
+
+def generated(path: str, data: bytes, reason: str) -> PlannedFile:
+    content = MemoryFile(data)
+    return PlannedFile(path, content, Scanner().scan(path, content), None, reason)
+
+
+def name_and_version(filename: str) -> tuple[str, str]:
+    name, version, *_ = filename.split("-")
+    return name, version

@@ -1,0 +1,20 @@
+"""Keeps a build on the stand-in payload from passing for the real thing."""
+
+from collections.abc import Iterable
+
+from packager.assemble.plan import PlannedFile
+from packager.assemble.vendor import binaries
+from packager.sample import MARKER
+from packager.sources.content import read_content
+
+_LARGEST_STAND_IN = 1 << 20
+
+
+def is_stand_in(files: Iterable[PlannedFile]) -> bool:
+    """Whether any of them came from `packager sample`, by whichever source."""
+    small = (file for file in binaries(files) if file.scan.size <= _LARGEST_STAND_IN)
+    return any(MARKER.encode() in read_content(file.content) for file in small)
+
+
+def sample_version(version: str) -> str:
+    return f"{version}{'.' if '+' in version else '+'}sample"

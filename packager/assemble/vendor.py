@@ -1,0 +1,86 @@
+"""Follows imports, delay imports and forwarders to the DLLs that a wheel must bring along."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from packager.assemble.plan import Origin, PlannedFile
+from packager.assemble.scan import Scanner
+from packager.audit.system import is_system_library, matches_any
+from packager.recipe.info import Policy
+from packager.recipe.release import WheelRecipe
+from packager.sources.resolve import Sources
+
+
+class Vendor:
+    """Looks only in a wheel's `search` folders: never on PATH, and never for what the machine supplies."""
+
+    def __init__(self, policy: Policy, sources: Sources, scanner: Scanner) -> None:
+        self._policy, self._sources, self._scanner = policy, sources, scanner
+
+    def is_external(self, name: str) -> bool:
+        return is_system_library(name) or matches_any(name, self._policy.driver)
+
+    def closure(
+        self, wheel: WheelRecipe, start: Iterable[PlannedFile], shipped: Mapping[str, PlannedFile | None]
+    ) -> list[PlannedFile]:
+        """The DLLs that `start` needs and that are not among the `shipped` ones, by lower-case name.
+
+        The walk goes on through a shipped DLL, unless its value is None.
+        """
+        available: dict[str, Origin] | None = None
+        copies, seen, waiting = [], set(), deque(start)
+        while waiting:
+            importer = waiting.popleft()
+            for name in needs(importer):
+                if name in seen or self.is_external(name):
+                    continue
+                seen.add(name)
+                if name in shipped:
+                    waiting.extend(filter(None, [shipped[name]]))
+                    continue
+                # Listed only now, so that a source which nothing needs is not fetched.
+                available = self._search(wheel) if available is None else available
+                if origin := available.get(name):
+                    copies.append(self._copy(origin, wheel, importer))
+                    waiting.append(copies[-1])
+        return copies
+
+    def _search(self, wheel: WheelRecipe) -> dict[str, Origin]:
+        available: dict[str, Origin] = {}
+        for source, folder in wheel.search:
+            tree = self._sources.tree(source)
+            for top in tree.tops:
+                for relative, path in tree.below(top, folder):
+                    if "/" not in relative:
+                        available.setdefault(relative.lower(), Origin(tree, path, source))
+        return available
+
+    def _copy(self, origin: Origin, wheel: WheelRecipe, importer: PlannedFile) -> PlannedFile:
+        path = f"{wheel.folder}/{origin.path.rpartition('/')[2]}"
+        scan = self._scanner.scan(path, origin.content)
+        return PlannedFile(path, origin.content, scan, origin, f"imported by {importer.name}", importer.path)
+
+
+def share_libraries(
+    vendor: Vendor, wheels: Sequence[tuple[WheelRecipe, list[PlannedFile]]], adopted: Iterable[str]
+) -> None:
+    """Add each needed DLL, once and unchanged, to the first `vendor = "shared"` wheel that finds it."""
+    shipped: dict[str, PlannedFile | None] = dict.fromkeys(adopted)
+    shipped |= {file.name.lower(): file for _, files in wheels for file in binaries(files)}
+    # Every wheel first takes what its own files need, and only then what its siblings' DLLs still lack.
+    for through_siblings in (False, True):
+        for wheel, files in wheels:
+            if wheel.table.vendor == "shared":
+                copies = vendor.closure(
+                    wheel, binaries(files), shipped if through_siblings else dict.fromkeys(shipped)
+                )
+                shipped |= {copy.name.lower(): copy for copy in copies}
+                files += copies
+
+
+def needs(file: PlannedFile) -> list[str]:
+    return [name.lower() for name in file.scan.facts.needed] if file.scan.facts else []
+
+
+def binaries(files: Iterable[PlannedFile]) -> Iterator[PlannedFile]:
+    return (file for file in files if file.scan.facts and file.scan.facts.kind in ("pe", "elf"))

@@ -1,0 +1,91 @@
+"""Completes a wheel's payload with its __init__.py, licences and metadata."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from packager.assemble.dist_info import wheel_file, wheel_tag, with_record
+from packager.assemble.licenses import find_licenses
+from packager.assemble.metadata import run_hatchling
+from packager.assemble.plan import AssembledWheel, PlannedFile, generated
+from packager.assemble.scan import Scanner
+from packager.assemble.stand_in import sample_version
+from packager.files import read_text
+from packager.findings import Finding
+from packager.recipe.release import Release, WheelRecipe, required_name
+
+_DEFAULT_INIT = Path(__file__).with_name("package_init.py")
+
+
+class WheelMaker:
+    def __init__(self, release: Release, scanner: Scanner, sample: bool) -> None:
+        self._release, self._scanner, self._sample = release, scanner, sample
+
+    def make(
+        self, recipe: WheelRecipe, payload: Sequence[PlannedFile], isolated: Sequence[PlannedFile]
+    ) -> tuple[AssembledWheel, list[Finding]]:
+        """`isolated` holds the DLLs that delvewheel is to add under new names."""
+        release = self._release
+        licenses, findings = find_licenses(recipe.name, [*payload, *isolated], release, self._scanner)
+        modules = self._modules(recipe, payload)
+        tag = recipe.table.tag or wheel_tag(payload, release.python, release.platform)
+        stem = f"{recipe.name}-{self._version(recipe)}"
+        files = [
+            *(file for file in payload if not modules or file.path != modules[0].path),
+            *run_hatchling(self._project(recipe), modules, licenses),
+            wheel_file(f"{stem}.dist-info", tag),
+        ]
+        wheel = with_record(f"{stem}-{tag}.whl", f"{stem}.dist-info", files)
+        if isolated:
+            from packager.assemble.delvewheel import repair_wheel
+
+            wheel = repair_wheel(wheel, isolated, self._scanner)
+        return wheel, findings
+
+    def _version(self, recipe: WheelRecipe) -> str:
+        version = recipe.table.version or self._release.version
+        return sample_version(version) if self._sample else version
+
+    def _owner(self, recipe: WheelRecipe) -> WheelRecipe:
+        return next(wheel for wheel in self._release.wheels if wheel.folder == recipe.folder)
+
+    def _modules(self, recipe: WheelRecipe, payload: Sequence[PlannedFile]) -> list[PlannedFile]:
+        """The recipe's __init__.py wins over the payload's, and that over the default."""
+        path = f"{recipe.folder}/__init__.py"
+        if self._owner(recipe) is not recipe or (
+            not recipe.init and any(file.path == path for file in payload)
+        ):
+            return []
+        reason = f"the recipe's {recipe.init.name}" if recipe.init else "registers the package's DLL folder"
+        return [generated(path, read_text(recipe.init or _DEFAULT_INIT).encode(), reason)]
+
+    def _project(self, recipe: WheelRecipe) -> dict[str, object]:
+        table, owner = recipe.table, self._owner(recipe)
+        requires = [self._requirement(text) for text in table.requires]
+        if owner is not recipe and owner.name not in map(required_name, requires):
+            requires.append(f"{owner.name}=={self._version(owner)}")
+        project = {
+            "name": table.name,
+            "version": self._version(recipe),
+            "description": table.summary,
+            "license": table.license,
+            "requires-python": table.requires_python,
+            "dependencies": requires,
+            "urls": table.urls,
+        }
+        if self._sample:
+            project |= {
+                "description": f"A stand-in from packager's sample, not the real {table.name}",
+                "urls": None,
+                # PyPI refuses a wheel with this classifier.
+                "classifiers": ["Private :: Do Not Upload"],
+            }
+        return {key: value for key, value in project.items() if value}
+
+    def _requirement(self, text: str) -> str:
+        # A pin on a sibling follows its mark; a requirement on anything else must not.
+        siblings = {wheel.name for wheel in self._release.wheels if not wheel.table.adopt}
+        version = self._release.version
+        is_marked = (
+            self._sample and required_name(text) in siblings and "=={version}" in text.replace(" ", "")
+        )
+        return text.replace("{version}", sample_version(version) if is_marked else version)

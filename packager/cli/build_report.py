@@ -1,0 +1,117 @@
+"""What `packager build` prints."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+
+from packager.assemble.build import BuildResult
+from packager.assemble.manifest import MANIFEST_NAME, file_rows, file_summary, wheel_rows
+from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile
+from packager.cli.coverage import print_coverage
+from packager.cli.output import (
+    count_findings,
+    counted,
+    format_size,
+    print_findings,
+    print_json,
+    print_table,
+    printable,
+)
+from packager.files import display_path
+from packager.findings import has_errors
+
+_LONGEST_LIST, _MOST_FOLDERS = 280, 12
+
+
+def print_build_json(result: BuildResult, *, dry_run: bool) -> None:
+    plan = result.plan
+    print_json(
+        result.report.findings,
+        version=plan.version,
+        sample=plan.is_sample,
+        written=bool(result.digests),
+        out=str(result.out),
+        archive=file_summary(plan.archive, result.digests),
+        wheels=list(wheel_rows(plan, result.digests)),
+        **result.report.to_json(),
+        left_behind=plan.left_behind,
+        **({"files": list(file_rows(plan))} if dry_run else {}),
+    )
+
+
+def print_build(result: BuildResult, *, dry_run: bool) -> None:
+    plan, findings = result.plan, result.report.findings
+    if dry_run:
+        _print_plan(plan)
+    if dry_run or result.digests:
+        _print_left_behind(plan, in_full=dry_run)
+    print_findings(findings)
+    if result.digests:
+        _print_wheels(result)
+    print_coverage(result.report)
+    if plan.is_sample:
+        print("This is a stand-in, built on the sample payload. It is not AMD's EP and uses no GPU.")
+    if result.digests:
+        size = format_size(result.digests[plan.archive].size)
+        print(
+            printable(
+                f"Built {display_path(result.out / plan.archive)} ({size}): {count_findings(findings)}."
+            )
+        )
+    else:
+        outcome = "The build stopped" if has_errors(findings) and not dry_run else "This was a dry run"
+        print(f"{outcome}, and nothing was written: {count_findings(findings)}.")
+
+
+def _print_plan(plan: Plan) -> None:
+    for wheel in plan.wheels:
+        if isinstance(wheel, AdoptedWheel):
+            print(printable(f"{wheel.filename}: adopted unchanged from {wheel.file.origin}"), end="\n\n")
+        else:
+            _print_files(wheel.filename, wheel.files)
+    if plan.files:
+        _print_files(plan.archive, plan.files)
+
+
+def _print_files(title: str, files: Sequence[PlannedFile]) -> None:
+    rows = [(f.path, format_size(f.scan.size), str(f.origin or "generated"), f.reason) for f in files]
+    print_table((title, "Size", "From", "Why"), rows, right=[1])
+    print()
+
+
+def _print_left_behind(plan: Plan, *, in_full: bool) -> None:
+    for source, paths in plan.left_behind.items():
+        if not paths:
+            continue
+        folders = defaultdict(list)
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            folders[folder].append(name)
+        print(f"Left behind in {source}: {counted(len(paths), 'file')}")
+        shown = sorted(folders, key=lambda folder: (folder.count("/"), folder))[
+            : None if in_full else _MOST_FOLDERS
+        ]
+        for folder in sorted(shown):
+            names = folders[folder]
+            listed = ", ".join(names)
+            if not in_full and len(listed) > _LONGEST_LIST:
+                listed = f"{counted(len(names), 'file')}, such as {names[0]}"
+            line = printable(f"  {folder or '.'}/  {listed}")
+            print(textwrap.fill(line, 110, subsequent_indent="    ", break_on_hyphens=False))
+        if len(shown) < len(folders):
+            print(
+                f"  and {counted(len(folders) - len(shown), 'more folder')}; {MANIFEST_NAME} lists every file"
+            )
+        print()
+
+
+def _print_wheels(result: BuildResult) -> None:
+    rows = []
+    for wheel in result.plan.wheels:
+        is_adopted = isinstance(wheel, AdoptedWheel)
+        sizes = [member.size for member in wheel.as_wheel().members]
+        packed = result.digests[f"wheels/{wheel.filename}"].size
+        made = "adopted" if is_adopted else "assembled"
+        rows.append((wheel.filename, f"{len(sizes):,}", format_size(sum(sizes)), format_size(packed), made))
+    print_table(("Wheel", "Files", "Installed", "Size", "How"), rows, right=[1, 2, 3])
+    print()

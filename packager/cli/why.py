@@ -1,0 +1,36 @@
+"""`packager why`."""
+
+import argparse
+from pathlib import Path
+
+EXAMPLES = ("packager why tensilelite-host.dll", 'packager why "*.lib" --out wheelhouse/0.5.1')
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a file's name, its path in a wheel, or a pattern")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="the build's output folder (default: the newest in wheelhouse)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    from packager.assemble.why import explain
+    from packager.cli.output import print_json, printable
+    from packager.cli.progress import stderr_progress
+
+    answer = explain(args.file, args.out)
+    if args.json:
+        print_json(manifest=str(answer.manifest), chains=answer.chains, left_behind=answer.left_behind)
+        return 0
+    stderr_progress().say(f"Using {answer.manifest}")
+    for chain in answer.chains:
+        print(printable(f"{chain[0]['owner'] or 'the archive'}: {chain[0]['path']}"))
+        for row in chain:
+            print(printable(f"  {row['path'].rpartition('/')[2]}: {row['reason']} ({row['origin']})"))
+    for origin in answer.left_behind:
+        print(printable(f"{origin} was left behind: no pattern chose it, and it was not vendored"))
+    return 0

@@ -1,0 +1,118 @@
+"""Reads a zip's members, inflated or exactly as they lie in the file."""
+
+import lzma
+import struct
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from zlib_ng import zlib_ng
+
+from packager.files import CHUNK_BYTES, read_chunks
+from packager.formats.view import FormatError
+from packager.formats.zipwrite import DEFLATED, STORED
+
+_LOCAL_HEADER = struct.Struct("<4s22x2H")
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_DEFLATE64 = 9
+_OTHER_METHODS = (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+
+
+@dataclass(frozen=True, slots=True)
+class ZipEntry:
+    name: str
+    """As the zip spells it, backslashes included."""
+    method: int
+    crc: int
+    size: int
+    compressed_size: int
+    header_offset: int
+    is_link: bool
+
+
+def list_zip(path: Path) -> list[ZipEntry]:
+    """Raises FormatError if the central directory is damaged, or a member can never be read."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [_entry(info) for info in archive.infolist()]
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
+        raise FormatError(str(error)) from error
+
+
+def raw_chunks(path: Path, entry: ZipEntry) -> Iterator[bytes]:
+    """The member's compressed bytes."""
+    with path.open("rb") as stream:
+        stream.seek(max(0, min(entry.header_offset, path.stat().st_size)))
+        header = stream.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
+        magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+        if magic != b"PK\3\4":
+            raise FormatError("its header is not where the directory says")
+        stream.seek(name_length + extra_length, 1)
+        yield from read_chunks(stream, entry.compressed_size)
+
+
+def member_chunks(path: Path, entry: ZipEntry) -> Iterator[bytes]:
+    """The member's own bytes in pieces of CHUNK_BYTES. Raises FormatError on a wrong size or CRC."""
+    if entry.method == STORED:
+        chunks = raw_chunks(path, entry)
+    elif entry.method == DEFLATED:
+        chunks = _inflate(raw_chunks(path, entry))
+    else:
+        chunks = _through_zipfile(path, entry)
+    size = crc = 0
+    for chunk in chunks:
+        size, crc = size + len(chunk), zlib_ng.crc32(chunk, crc)
+        if size > entry.size:
+            break
+        yield chunk
+    if size != entry.size:
+        raise FormatError("its size is not the one that the directory gives")
+    if crc != entry.crc:
+        raise FormatError("its CRC is wrong")
+
+
+def _entry(info: zipfile.ZipInfo) -> ZipEntry:
+    name = info.orig_filename
+    if not info.flag_bits & _UTF8_NAME and not name.isascii():
+        # `zip` on macOS and Linux writes UTF-8 without saying so.
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    if info.flag_bits & _ENCRYPTED:
+        raise FormatError(f"{name} is encrypted")
+    if info.compress_type not in (STORED, DEFLATED, *_OTHER_METHODS):
+        method = "Deflate64" if info.compress_type == _DEFLATE64 else f"method {info.compress_type}"
+        raise FormatError(f"{name} is compressed with {method}, which Python cannot read")
+    is_link = info.external_attr >> 28 == 0o12
+    return ZipEntry(
+        name, info.compress_type, info.CRC, info.file_size, info.compress_size, info.header_offset, is_link
+    )
+
+
+def _inflate(compressed: Iterable[bytes]) -> Iterator[bytes]:
+    inflater, chunk = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), b""
+    try:
+        for data in compressed:
+            if inflater.eof:
+                raise FormatError("it has data after its end")
+            while len(chunk := chunk + inflater.decompress(data, CHUNK_BYTES - len(chunk))) == CHUNK_BYTES:
+                yield chunk
+                data, chunk = inflater.unconsumed_tail, b""
+    except zlib_ng.error as error:
+        raise FormatError("its compressed data is damaged") from error
+    if not inflater.eof:
+        raise FormatError("its compressed data is cut short")
+    if chunk:
+        yield chunk
+
+
+def _through_zipfile(path: Path, entry: ZipEntry) -> Iterator[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        info = next(info for info in archive.infolist() if info.header_offset == entry.header_offset)
+        try:
+            with archive.open(info) as stream:
+                while chunk := stream.read(CHUNK_BYTES):
+                    yield chunk
+        except (zipfile.BadZipFile, lzma.LZMAError, EOFError, OSError) as error:
+            raise FormatError("its compressed data is damaged") from error

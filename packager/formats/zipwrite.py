@@ -1,0 +1,95 @@
+"""Writes a zip in one forward pass from members that are already compressed."""
+
+import hashlib
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from zlib_ng.zlib_ng import crc32
+
+STORED, DEFLATED = 0, 8
+
+# A field that holds this value says "see the ZIP64 record", so the value itself no longer fits.
+_MAX_32, _MAX_16 = 0xFFFF_FFFF, 0xFFFF
+_UTF8_NAME = 0x800
+_MADE_ON_UNIX = 3 << 8
+_VERSION, _VERSION_ZIP64 = 20, 45
+# One fixed time, 2020-02-02 00:00, keeps the bytes the same from build to build.
+_DOS_TIME, _DOS_DATE = 0, (2020 - 1980) << 9 | 2 << 5 | 2
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    size: int
+    sha256: str
+    crc: int
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """A member's bytes as they will lie in the zip."""
+
+    method: int
+    size: int
+    chunks: Iterable[bytes]
+
+
+class ZipWriter:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._offset = 0
+        self._sha256 = hashlib.sha256()
+        self._crc = 0
+        self._directory = bytearray()
+        self._count = 0
+
+    def add(self, name: str, digest: Digest, packed: Packed, *, executable: bool = False) -> None:
+        encoded = name.encode()
+        is_large = max(digest.size, packed.size) >= _MAX_32
+        # A local header's ZIP64 field holds both sizes or is absent; the directory adds the offset.
+        large_sizes = [digest.size, packed.size] if is_large else []
+        large_offset = [self._offset] if self._offset >= _MAX_32 else []
+        version = _VERSION_ZIP64 if is_large or large_offset else _VERSION
+        shared = struct.pack(
+            "<5H3IH",
+            *(version, 0 if name.isascii() else _UTF8_NAME, packed.method, _DOS_TIME, _DOS_DATE, digest.crc),
+            *((_MAX_32, _MAX_32) if is_large else (packed.size, digest.size)),
+            len(encoded),
+        )
+        mode = 0o100755 if executable else 0o100644
+        extra = _zip64_field(large_sizes + large_offset)
+        self._directory += struct.pack("<4sH", b"PK\1\2", _MADE_ON_UNIX | version) + shared
+        self._directory += struct.pack("<4H2I", len(extra), 0, 0, 0, mode << 16, min(self._offset, _MAX_32))
+        self._directory += encoded + extra
+        self._count += 1
+
+        extra = _zip64_field(large_sizes)
+        self._write(b"PK\3\4" + shared + struct.pack("<H", len(extra)) + encoded + extra)
+        start = self._offset
+        for chunk in packed.chunks:
+            self._write(chunk)
+        if self._offset - start != packed.size:
+            raise OSError(f"{name} was to take {packed.size} bytes, but took {self._offset - start}")
+
+    def finish(self) -> Digest:
+        """Write the central directory, and return the digest of the whole zip."""
+        start, size, count = self._offset, len(self._directory), self._count
+        self._write(self._directory)
+        if count >= _MAX_16 or max(start, size) >= _MAX_32:
+            versions = (_MADE_ON_UNIX | _VERSION_ZIP64, _VERSION_ZIP64)
+            self._write(struct.pack("<4sQ2H2I4Q", b"PK\6\6", 44, *versions, 0, 0, count, count, size, start))
+            self._write(struct.pack("<4sIQI", b"PK\6\7", 0, start + size, 1))
+        count, size, start = min(count, _MAX_16), min(size, _MAX_32), min(start, _MAX_32)
+        self._write(struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, count, count, size, start, 0))
+        return Digest(self._offset, self._sha256.hexdigest(), self._crc)
+
+    def _write(self, data: bytes | bytearray) -> None:
+        self._stream.write(data)
+        self._sha256.update(data)
+        self._crc = crc32(data, self._crc)
+        self._offset += len(data)
+
+
+def _zip64_field(values: list[int]) -> bytes:
+    return struct.pack(f"<2H{len(values)}Q", 1, 8 * len(values), *values) if values else b""

@@ -1,0 +1,96 @@
+"""The kinds of source: each turns a location into something on this machine's disk."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packager.bundled import bundled_folder
+from packager.errors import InputError
+from packager.files import display_path
+from packager.plugins import hookimpl, provided
+from packager.progress import Progress
+from packager.recipe.toml_file import suggest
+
+
+@dataclass(frozen=True)
+class SourceRequest:
+    location: str
+    """The value of the kind's key in the recipe, or what follows `KIND:` in `--source`."""
+    base: Path
+    """The folder that a relative location starts at."""
+    python: str
+    platform: str
+    sha256: str | None
+    """The hash that packager will demand of the file."""
+    refresh: bool
+    """Whether to ignore what was fetched earlier."""
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class SourceKind:
+    name: str
+    fetch: Callable[[SourceRequest], Path | Sequence[Path]]
+    """Returns a folder, an archive or a file; or several folders, to be searched in order like LIB."""
+
+
+def source_kinds() -> dict[str, SourceKind]:
+    return provided("packager_source_kinds", sys.modules[__name__])
+
+
+@hookimpl
+def packager_source_kinds() -> list[SourceKind]:
+    return [
+        SourceKind("path", _path),
+        SourceKind("url", _url),
+        SourceKind("pypi", _pypi),
+        SourceKind("env", _env),
+        SourceKind("bundled", _bundled),
+    ]
+
+
+def _path(request: SourceRequest) -> Path:
+    path = request.base / os.path.expanduser(request.location)
+    if not path.exists():
+        path = request.base / os.path.expanduser(request.location.replace("\\", "/"))
+    if not path.exists():
+        neighbours = [other.name for other in path.parent.glob("*")][:1000]
+        hint = suggest(path.name, neighbours, "names there") if 0 < len(neighbours) < 30 else ""
+        raise InputError(f"there is no {display_path(path)}", hint)
+    return path
+
+
+def _url(request: SourceRequest) -> Path:
+    from packager.sources.download import download
+
+    return download(request.location, request.progress, version=request.sha256 or "", refresh=request.refresh)
+
+
+def _pypi(request: SourceRequest) -> Path:
+    from packager.sources.pypi import fetch_wheel
+
+    return fetch_wheel(request.location, request.python, request.platform, request.progress)
+
+
+def _env(request: SourceRequest) -> list[Path]:
+    value = os.environ.get(request.location, "")
+    if not value.strip():
+        raise InputError(
+            f"the variable {request.location} is not set",
+            "set it to a list of folders; a Visual Studio developer prompt sets LIB",
+        )
+    # A value that was made for Windows keeps its semicolons on any host.
+    entries = (entry.strip().strip('"') for entry in re.split(f"[;{os.pathsep}]", value))
+    folders = [Path(entry) for entry in entries if entry and os.path.isdir(entry)]
+    if not folders:
+        raise InputError(f"none of the folders in {request.location} exists: {value}")
+    return folders
+
+
+def _bundled(request: SourceRequest) -> Path:
+    if request.location != "verify":
+        raise InputError(f"`{request.location}` does not come with packager", "only `verify` does")
+    return bundled_folder("verify")

@@ -1,0 +1,112 @@
+"""Lists the files of a folder or an archive, under their relative paths with forward slashes."""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from packager.errors import InputError
+from packager.formats.limits import check_limits
+from packager.formats.view import FormatError
+from packager.formats.zipread import list_zip
+from packager.sources.content import Content, DiskFile, ZipMember, read_content
+
+_LITTER = re.compile(r"(^|/)(__MACOSX/|\._[^/]*$|(\.DS_Store|Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
+_MOST_LINK_HOPS = 16
+_LONGEST_LINK = 4096
+
+
+def list_folder(folder: Path, skip: Collection[Path] = ()) -> dict[str, Content]:
+    """Links are followed. The folders in `skip`, such as the build's own output, are left out."""
+    skipped = frozenset(os.path.realpath(path) for path in skip)
+    files = _walk(str(folder.absolute()), "", skipped | {os.path.realpath(folder)})
+    return {name: file for name, file in files if not _LITTER.search(name)}
+
+
+def list_search_path(folders: Iterable[Path]) -> dict[str, Content]:
+    """The files directly in each folder. Of two with one name the first wins, as with a linker."""
+    files: dict[str, tuple[str, Content]] = {}
+    for folder in folders:
+        for entry in _entries(str(folder.absolute())):
+            if entry.is_file():
+                files.setdefault(entry.name.lower(), (entry.name, DiskFile(entry.path, entry.stat().st_size)))
+    return dict(files.values())
+
+
+def list_zip_members(path: Path) -> dict[str, Content]:
+    try:
+        entries = list_zip(path)
+    except FormatError as error:
+        raise InputError(f"{path} is not a usable zip: {error}{describe_start(path)}") from error
+    check_limits(str(path), len(entries), sum(entry.size for entry in entries))
+    files: dict[str, Content] = {}
+    links = {}
+    for entry in entries:
+        name = member_path(entry.name, path)
+        if name is None:
+            continue
+        if name in files or name in links:
+            raise InputError(f"{path} holds {name} twice", "make the archive again")
+        if entry.is_link and entry.size <= _LONGEST_LINK:
+            target = read_content(ZipMember(path, entry)).decode(errors="replace")
+            links[name] = posixpath.join(posixpath.dirname(name), target)
+        else:
+            files[name] = ZipMember(path, entry)
+    return with_links(files, links)
+
+
+def member_path(name: str, archive: Path) -> str | None:
+    """The path of an archive's member, or None for folders and for what file managers leave behind."""
+    path = name.replace("\\", "/")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise InputError(f"{archive} holds {name}, which leads out of the archive", "make the archive again")
+    return None if path.endswith("/") or not parts or _LITTER.search(path) else "/".join(parts)
+
+
+def with_links(files: dict[str, Content], links: Mapping[str, str]) -> dict[str, Content]:
+    """Add each link as a copy of its file. One that leads out of the archive has none, and is dropped."""
+    for name, target in links.items():
+        for _ in range(_MOST_LINK_HOPS):
+            target = posixpath.normpath(target)
+            if target not in links:
+                break
+            target = links[target]
+        if target in files:
+            files[name] = files[target]
+    return files
+
+
+def describe_start(path: Path) -> str:
+    """Words to append when a file that should be an archive is one of the usual impostors."""
+    with path.open("rb") as stream:
+        head = stream.read(256).lstrip(b"\xef\xbb\xbf \t\r\n")
+    looks = {
+        b"<": "a web page",
+        b"version https://git-lfs": "a Git LFS pointer",
+        b"PK\3\4": "cut short or damaged",
+    }
+    look = next((look for start, look in looks.items() if head.startswith(start)), None if head else "empty")
+    return f" (it is {look})" if look else ""
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"cannot list {folder}: {error.strerror}") from error
+
+
+def _walk(folder: str, prefix: str, closed: frozenset[str]) -> Iterator[tuple[str, DiskFile]]:
+    for entry in _entries(folder):
+        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+            # A link back to a folder above would never end.
+            if (real := os.path.realpath(entry)) not in closed:
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", closed | {real})
+        elif entry.is_symlink() and not os.path.exists(entry):
+            # A broken link stays listed, so that shipping it is an error and not a silent gap.
+            yield prefix + entry.name, DiskFile(entry.path, 0)
+        elif entry.is_file():
+            yield prefix + entry.name, DiskFile(entry.path, entry.stat().st_size)

@@ -1,0 +1,106 @@
+"""A release's sources, each fetched and listed when it is first needed."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packager.errors import InputError, MachineError, PackagerError
+from packager.files import sha256_of
+from packager.progress import Progress
+from packager.recipe.release import SAME_AS, Release, Source
+from packager.recipe.toml_file import suggest
+from packager.sources.kinds import SourceRequest, source_kinds
+from packager.sources.tree import Tree, one_file_tree, read_tree
+
+
+def override_sources(release: Release, overrides: Mapping[str, str]) -> Release:
+    """Apply `--source`: each value is a path, a URL, or KIND:LOCATION such as `env:LIB`."""
+    sources = dict(release.sources)
+    for given, value in overrides.items():
+        name = next(
+            (name for name in (given, *sources) if name in sources and name.lower() == given.lower()), ""
+        )
+        if not name:
+            raise InputError(f"the recipe has no source `{given}`", suggest(given, sources, "sources"))
+        kind, colon, location = value.partition(":")
+        if re.match(r"\w\w+://", value):
+            kind, location = kind if kind in source_kinds() else "url", value
+        elif not colon or kind not in source_kinds():
+            kind, location = "path", value
+        sources[name] = replace(
+            sources[name], kind=kind, location=location, base=Path(), place=None, sha256=None
+        )
+    return replace(release, sources=sources)
+
+
+class Sources:
+    def __init__(
+        self, release: Release, progress: Progress, *, refresh: bool = False, skip: Collection[Path] = ()
+    ) -> None:
+        self._release, self._progress, self._refresh, self._skip = release, progress, refresh, skip
+        self._fetched: dict[str, Path | Sequence[Path]] = {}
+        self._trees: dict[object, Tree] = {}
+
+    def tree(self, name: str) -> Tree:
+        source = self._final(name)
+        found = self._fetch(source)
+        place = found.resolve() if isinstance(found, Path) else tuple(found)
+        if place not in self._trees:
+            try:
+                self._trees[place] = read_tree(source.name, found, self._progress, self._skip)
+            except PackagerError as error:
+                raise _in_source(error, source) from error
+        return self._trees[place]
+
+    def tree_of_wheels(self, name: str) -> Tree:
+        """Like `tree`, but a source that is itself a wheel stays one file."""
+        source = self._final(name)
+        found = self._fetch(source)
+        if isinstance(found, Path) and found.suffix.lower() == ".whl" and found.is_file():
+            return one_file_tree(source.name, found)
+        return self.tree(name)
+
+    def listed(self) -> list[Tree]:
+        """The user's sources that have been read so far."""
+        return [tree for tree in self._trees.values() if self._release.sources[tree.name].kind != "bundled"]
+
+    def _final(self, name: str) -> Source:
+        source = self._release.sources[name]
+        return self._final(source.location) if source.kind == SAME_AS else source
+
+    def _fetch(self, source: Source) -> Path | Sequence[Path]:
+        if source.name not in self._fetched:
+            release = self._release
+            request = SourceRequest(
+                *(source.location, source.base, release.python, release.platform),
+                *(source.sha256, self._refresh, self._progress),
+            )
+            try:
+                found = source_kinds()[source.kind].fetch(request)
+                if source.sha256:
+                    _check_hash(found, source.sha256)
+            except PackagerError as error:
+                raise _in_source(error, source) from error
+            self._fetched[source.name] = found
+        return self._fetched[source.name]
+
+
+def _check_hash(found: Path | Sequence[Path], expected: str) -> None:
+    if not isinstance(found, Path) or not found.is_file():
+        raise InputError("`sha256` needs one file, but this is a folder", "remove `sha256`")
+    if (actual := sha256_of(found)) != expected:
+        raise InputError(
+            f"{found.name} has the SHA-256 {actual}, not the recipe's {expected}",
+            "if the new file is right, update `sha256`; --refresh downloads a URL again",
+        )
+
+
+def _in_source(error: PackagerError, source: Source) -> PackagerError:
+    hints = [error.hint]
+    if isinstance(error, MachineError):
+        hints.append(f"pass a local copy with --source {source.name}=PATH")
+        if source.sample:
+            hints.append("or build on the stand-in payload with --sample")
+    place = str(source.place) if source.place else f"--source {source.name}"
+    return type(error)(f"source `{source.name}`: {error.message}", "\n".join(filter(None, hints)), path=place)

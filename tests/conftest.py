@@ -1,0 +1,49 @@
+import os
+import sys
+
+import pytest
+from filelock import FileLock
+
+from tests.support.cli import run_packager
+
+pytest_plugins = ["tests.support.wine"]
+
+
+@pytest.fixture(scope="session")
+def packager():
+    return run_packager
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for all the processes of a parallel run."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def sample_payload():
+    from packager.sample.payload import cached_payload
+
+    return cached_payload()
+
+
+@pytest.fixture(scope="session")
+def sample_release(shared_folder):
+    out = shared_folder / "sample-release"
+    with FileLock(shared_folder / "sample-release.lock"):
+        if not (out / "SHA256SUMS").exists():
+            result = run_packager("build", "--release", "0.5.1", "--sample", "--out", out)
+            assert result.returncode == 0, result
+    return out / "hipep_0.5.1+sample_windows_python.zip"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="for CI, which installs all that tests need")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--fail-on-skip") and reporter and reporter.stats.get("skipped"):
+        print("\nSome tests were skipped, and --fail-on-skip is set.", file=sys.stderr)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

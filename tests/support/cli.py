@@ -1,0 +1,37 @@
+"""Runs the command line as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+PACKAGER = (sys.executable, "-m", "packager")
+
+
+@dataclass
+class Result:
+    returncode: int
+    stdout: str
+    stderr: str
+
+    def json(self):
+        return json.loads(self.stdout)
+
+    def __repr__(self):
+        return f"exit status {self.returncode}\n{self.stdout}\n{self.stderr}"
+
+
+def run_packager(*args, cwd=None, env=None, timeout=900):
+    """`env` adds to this process's variables."""
+    done = subprocess.run(
+        [*PACKAGER, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, "PYTHONIOENCODING": "utf-8", **{k: str(v) for k, v in (env or {}).items()}},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+    )
+    assert "Traceback" not in done.stderr and "packager itself failed" not in done.stderr, done.stderr
+    return Result(done.returncode, done.stdout, done.stderr)
