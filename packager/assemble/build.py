@@ -43,6 +43,7 @@ def build(
     *,
     sources: Mapping[str, str] | None = None,
     targets: Sequence[str] = (),
+    python: str | None = None,
     sample: bool = False,
     out: Path | None = None,
     jobs: int | None = None,
@@ -56,6 +57,7 @@ def build(
         recipe, source_kinds=source_kinds(), payload_kinds=payload_kinds(), targets=targets
     )
     release = override_sources(release, sources or {})
+    release = replace(release, python=python or release.python)
     with using_cache(), Workers(jobs) as workers:
         if sample:
             release = _with_sample(release, progress)

@@ -1,6 +1,7 @@
 """`packager build`."""
 
 import argparse
+import re
 from pathlib import Path
 
 EXAMPLES = (
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="NAME=ARCH settles a target's architecture; bare names or architectures replace the list",
     )
+    parser.add_argument("--python", metavar="VERSION", type=_python, help="replace the recipe's Python")
     parser.add_argument("--sample", action="store_true", help="build on the stand-in payload")
     parser.add_argument(
         "--out", metavar="DIR", type=Path, help="where to write (default: wheelhouse/VERSION)"
@@ -56,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
         recipe,
         sources=dict(args.source),
         targets=args.target,
+        python=args.python,
         sample=args.sample,
         out=args.out,
         jobs=args.jobs,
@@ -74,6 +77,12 @@ def _source(text: str) -> tuple[str, str]:
         raise argparse.ArgumentTypeError("write it as NAME=PATH_OR_URL, such as hipep=payload")
     # cmd.exe turns a closing \" into a quote.
     return name.strip(), location.strip().strip('"')
+
+
+def _python(text: str) -> str:
+    if not re.fullmatch(r"3\.\d+", text):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a Python version such as 3.14")
+    return text
 
 
 def _jobs(text: str) -> int:

@@ -10,8 +10,9 @@ import sys
 __all__ = ["get_ep_name", "get_ep_names", "get_library_path", "get_library_paths"]
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
-_UMBRELLA = os.path.join(_FOLDER, "amdgpu-ep.dll")
-_BACKEND = os.path.join(_FOLDER, "hip-backend.dll")
+_FILE_NAME = "lib{}.so" if os.path.isfile(os.path.join(_FOLDER, "libamdgpu-ep.so")) else "{}.dll"
+_UMBRELLA = os.path.join(_FOLDER, _FILE_NAME.format("amdgpu-ep"))
+_BACKEND = os.path.join(_FOLDER, _FILE_NAME.format("hip-backend"))
 
 
 def get_library_paths() -> list[str]:
