@@ -7,8 +7,6 @@ import pytest
 from packager.errors import MachineError
 from packager.lab.wine import windows_python, wine_available
 
-pytest_plugins = ["tests.support.wine"]
-
 LIST_GPUS = """
 import ctypes, json
 hip = ctypes.CDLL("amdhip64_7.dll")

@@ -37,13 +37,14 @@ def generate(folder, provider, image):
     return {"device": model.device_type, "text": tokenizer.decode(generator.get_sequence(0)[-NEW_TOKENS:])}
 
 
-def node_microseconds(prefix):
-    durations = Counter()
+def read_profile(prefix):
+    nodes, durations = Counter(), Counter()
     for profile in Path().glob(f"{prefix}_*.json"):
         for event in json.loads(profile.read_text(encoding="utf-8")):
             if event["cat"] == "Node" and not event["args"]["op_name"].startswith("Memcpy"):
                 durations[event["args"]["provider"]] += event["dur"]
-    return durations
+                nodes[event["args"]["provider"]] += 1
+    return {"nodes": nodes, "microseconds": durations}
 
 
 if __name__ == "__main__":
@@ -51,5 +52,5 @@ if __name__ == "__main__":
     results = {}
     for folder in map(Path, folders):
         results[folder.name] = generate(folder, provider, image)
-        results[folder.name]["time"] = node_microseconds(f"{provider}-{folder.name}")
+        results[folder.name] |= read_profile(f"{provider}-{folder.name}")
     print(json.dumps(results))

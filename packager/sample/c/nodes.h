@@ -121,7 +121,8 @@ static OrtStatus *run_node(OrtNodeComputeInfo *self, void *state, OrtKernelConte
     const CompiledNode *node = (CompiledNode *)self;
     Tensor inputs[MOST_INPUTS] = {0}, output = {0};
     OrtValue *result;
-    for (size_t i = 0; i < node->input_count; i++) TRY(read_tensor(context, node->input_positions[i], &inputs[i]));
+    for (size_t i = 0; i < node->input_count; i++)
+        TRY(read_tensor(context, node->input_positions[i], &inputs[i]));
     if (!node->operator->shape(inputs, &node->attributes, &output))
         return FAIL(api, "the shapes of the inputs do not suit ", node->operator->type);
     TRY(api->KernelContext_GetOutput(context, 0, output.shape, output.rank, &result));
@@ -131,7 +132,11 @@ static OrtStatus *run_node(OrtNodeComputeInfo *self, void *state, OrtKernelConte
     return NULL;
 }
 
-static OrtStatus *create_no_state(OrtNodeComputeInfo *self, void *context, void **state) { return *state = NULL; }
+static OrtStatus *create_no_state(OrtNodeComputeInfo *self, void *context, void **state) {
+    *state = NULL;
+    return NULL;
+}
+
 static void release_no_state(OrtNodeComputeInfo *self, void *state) {}
 
 static OrtStatus *locate_inputs(const OrtNode *node, const OrtNode *fused, CompiledNode *compiled) {

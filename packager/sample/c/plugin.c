@@ -19,7 +19,8 @@ static OrtStatus *read_fault(Fault *fault) {
     Text chosen = environment_variable("PACKAGER_SAMPLE_FAULT");
     for (*fault = HEALTHY; *fault < COUNT(NAMES); ++*fault)
         if (same(chosen.chars, NAMES[*fault])) return NULL;
-    return FAIL(api, "PACKAGER_SAMPLE_FAULT is `", chosen.chars, "`; use idle, wrong-numbers, slow, hang or crash");
+    return FAIL(api, "PACKAGER_SAMPLE_FAULT is `", chosen.chars,
+                "`; use idle, wrong-numbers, slow, hang or crash");
 }
 
 static Text kernel_library(const char *architecture) {
@@ -47,8 +48,9 @@ static OrtStatus *load_kernels(void **library, Text *name) {
 
 static const char *provider_name(const OrtEp *self) { return ((const Provider *)self)->name.chars; }
 
-static OrtStatus *create_provider(OrtEpFactory *self, const OrtHardwareDevice *const *devices, const void *metadata,
-                                  size_t count, const void *options, const OrtLogger *logger, OrtEp **result) {
+static OrtStatus *create_provider(OrtEpFactory *self, const OrtHardwareDevice *const *devices,
+                                  const void *metadata, size_t count, const void *options,
+                                  const OrtLogger *logger, OrtEp **result) {
     Provider provider = {
         .table = {ORT_VERSION_USED, provider_name, claim_nodes, compile_nodes, release_nodes},
         .name = ((Factory *)self)->name,
@@ -57,7 +59,8 @@ static OrtStatus *create_provider(OrtEpFactory *self, const OrtHardwareDevice *c
     TRY(read_fault(&provider.fault));
     TRY(load_kernels(&provider.kernels, &kernels));
     Text notice = JOIN("This is packager's stand-in, not AMD's EP. It runs ", kernels.chars, " on the CPU.");
-    TRY(api->Logger_LogMessage(logger, ORT_LOGGING_LEVEL_WARNING, notice.chars, PATH_LITERAL("sample"), 0, "EP"));
+    TRY(api->Logger_LogMessage(logger, ORT_LOGGING_LEVEL_WARNING, notice.chars, PATH_LITERAL("plugin.c"),
+                               __LINE__, __func__));
     *result = memcpy(allocate(NULL, sizeof provider), &provider, sizeof provider);
     return NULL;
 }
@@ -65,8 +68,8 @@ static OrtStatus *create_provider(OrtEpFactory *self, const OrtHardwareDevice *c
 static void release_provider(OrtEpFactory *self, OrtEp *provider) { release(NULL, provider); }
 
 /* The CPU plays the GPU, because it is the one device that ORT finds on every machine. */
-static OrtStatus *list_devices(OrtEpFactory *self, const OrtHardwareDevice *const *hardware, size_t hardware_count,
-                               OrtEpDevice **devices, size_t room, size_t *count) {
+static OrtStatus *list_devices(OrtEpFactory *self, const OrtHardwareDevice *const *hardware,
+                               size_t hardware_count, OrtEpDevice **devices, size_t room, size_t *count) {
     int gpus;
     *count = 0;
     if (!room || hipGetDeviceCount(&gpus)) return NULL;

@@ -5,7 +5,8 @@
 static ReleaseFactory *release_in_next;
 
 static OrtStatus *create_in_next(const char *next, const char *name, const OrtApiBase *base,
-                                 const OrtLogger *logger, OrtEpFactory **factories, size_t room, size_t *count) {
+                                 const OrtLogger *logger, OrtEpFactory **factories, size_t room,
+                                 size_t *count) {
     const OrtApi *api = base->GetApi(ORT_VERSION_USED);
     void *library = load_sibling(next);
     if (!library) return FAIL(api, "cannot load ", next, " or a library that it needs: ", load_failure().chars);
