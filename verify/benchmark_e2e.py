@@ -9,7 +9,6 @@ import argparse
 import importlib.metadata
 import itertools
 import json
-import os
 import random
 import sys
 import time
@@ -140,7 +139,7 @@ def fit_prompt(tokenizer: Any, text: str, template: str, length: int) -> list[in
         tokens, shorter = encode(text), tokens
         if len(tokens) <= len(shorter):
             raise BadInputError(f"the model's tokenizer stops at {len(tokens)} tokens, short of -l {length}")
-    ending = len(os.path.commonprefix([tokens[::-1], frame[::-1]]))  # type: ignore[type-var]
+    ending = max(size for size in range(len(frame) + 1) if not size or tokens[-size:] == frame[-size:])
     return tokens[: length - ending] + tokens[len(tokens) - ending :]
 
 
@@ -213,8 +212,8 @@ class Benchmark:
     def repeat(self, count: int, label: str) -> list[Run]:
         if self.args.verbose:
             print(f"Running {count} {label} run(s)...")
-        progress = require("tqdm", "tqdm").tqdm(range(count), postfix=label, disable=not count)
-        return [self.run_once() for _ in progress]
+        with require("tqdm", "tqdm").tqdm(range(count), postfix=label, disable=not count) as progress:
+            return [self.run_once() for _ in progress]
 
 
 def summarize(case: Case, runs: list[Run]) -> dict[str, float]:

@@ -98,7 +98,7 @@ class ModelFolder:
             )
         if prompt_tokens >= max_length:
             raise BadInputError(
-                f"the prompt has {prompt_tokens} tokens, so max_length {max_length} leaves no room to generate"
+                f"the prompt has {prompt_tokens} tokens, which leaves no room in max_length {max_length}"
             )
 
     def load(self, provider: str) -> Any:

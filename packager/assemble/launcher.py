@@ -7,7 +7,7 @@ from packager.recipe.info import ReleaseInfo
 
 def render_launcher(info: ReleaseInfo) -> bytes:
     """Return the standalone script, with the facts of a release that has a provider."""
-    policy = {"targets", "driver", "preloaded", "binaries", "provider"}
+    policy = {"targets", "driver", "binaries", "provider"}
     facts = info.model_dump(
         mode="json",
         include={

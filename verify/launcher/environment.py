@@ -30,18 +30,13 @@ def prepare_environment(release: Release) -> Path:
     provider = release.provider
     folder = package_folder(provider.package)
     if folder is None or not (folder / provider.library).is_file():
-        raise LauncherError(
-            EXIT_BAD_ENVIRONMENT,
-            "wheel-missing",
-            f"{provider.package}/{provider.library} is not installed for {sys.executable}",
-            "activate the environment that has the wheels, or run this script with --doctor",
-        )
+        raise _not_installed(f"{provider.package}/{provider.library}")
     library = folder / provider.library
     os.environ[provider.path_variable] = str(library)
     _put_first("PATH", folder)
     _put_first("LIB", folder)
+    _add_dll_folder(folder)
     if sys.platform == "win32":
-        _DLL_FOLDER_HANDLES.append(os.add_dll_directory(str(folder)))
         _load_wheel_runtime()
     return library
 
@@ -53,21 +48,34 @@ def _put_first(variable: str, folder: Path) -> None:
 
 def _load_wheel_runtime() -> None:
     """System32 may hold another onnxruntime.dll, which beats PATH. Only a DLL already loaded beats it."""
-    folder = package_folder("onnxruntime")
-    if folder is None or not (folder / "capi" / "onnxruntime.dll").is_file():
-        raise LauncherError(
-            EXIT_BAD_ENVIRONMENT,
-            "wheel-missing",
-            f"onnxruntime/capi/onnxruntime.dll is not installed for {sys.executable}",
-            "run this script with --doctor",
-        )
-    library = folder / "capi" / "onnxruntime.dll"
-    try:
-        ctypes.CDLL(str(library))
-    except OSError as error:
-        raise LauncherError(
-            EXIT_BAD_ENVIRONMENT,
-            "load-failed",
-            f"{library} does not load: {error}",
-            "run this script with --doctor, which names the cause",
-        ) from error
+    package = package_folder("onnxruntime")
+    if package is None:
+        raise _not_installed("onnxruntime")
+    folder = package / "capi"
+    _add_dll_folder(folder)
+    # GenAI loads these two itself only while no onnxruntime.dll is loaded. Not every build has both.
+    for library in (folder / "DirectML.dll", folder / "onnxruntime.dll"):
+        try:
+            if library.is_file():
+                ctypes.CDLL(str(library))
+        except OSError as error:
+            raise LauncherError(
+                EXIT_BAD_ENVIRONMENT,
+                "load-failed",
+                f"{library} does not load: {error}",
+                "run this script with --doctor, which names the cause",
+            ) from error
+
+
+def _add_dll_folder(folder: Path) -> None:
+    if sys.platform == "win32" and folder.is_dir():
+        _DLL_FOLDER_HANDLES.append(os.add_dll_directory(str(folder)))
+
+
+def _not_installed(what: str) -> LauncherError:
+    return LauncherError(
+        EXIT_BAD_ENVIRONMENT,
+        "wheel-missing",
+        f"{what} is not installed for {sys.executable}",
+        "activate the environment that has the wheels, or run this script with --doctor",
+    )

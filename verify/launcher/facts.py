@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,9 @@ class Release:
     binaries: list[Binary]
     provider: Provider
 
+    def from_driver(self, library: str) -> bool:
+        return any(name_matches(library, pattern) for pattern in self.driver)
+
 
 def read_release(facts: dict[str, Any]) -> Release:
     policy = facts["policy"]
@@ -81,3 +85,7 @@ def read_release(facts: dict[str, Any]) -> Release:
 def canonical_name(distribution: str) -> str:
     """The name as a wheel's file name spells it."""
     return re.sub(r"[-_.]+", "_", distribution).lower()
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(name.lower(), pattern.lower())

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import asdict, dataclass
+from typing import Any, Iterable, TextIO
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_BAD_ENVIRONMENT = 3
 EXIT_INTERRUPTED = 130
+
+_SEVERITIES = ("error", "warning", "note")
+_MOST_PLACES = 5
 
 
 @dataclass(frozen=True)
@@ -29,3 +35,36 @@ class LauncherError(Exception):
         super().__init__(message)
         self.status = status
         self.finding = Finding(code, "error", message, hint)
+
+
+def has_errors(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """File names and libraries' messages may hold escape sequences; show them instead of obeying them."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def print_findings(findings: Iterable[Finding], stream: TextIO) -> None:
+    """Print the worst first, and those that differ only in their place as one."""
+    causes: dict[tuple[str, str, str, str], list[str]] = {}
+    for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)):
+        places = causes.setdefault((finding.severity, finding.code, finding.message, finding.hint), [])
+        if finding.wheel or finding.path:
+            places.append(": ".join(filter(None, (finding.wheel, finding.path))))
+    for (severity, code, message, hint), places in causes.items():
+        lines = [f"{severity}[{code}]: {message}", *(f"  in   {place}" for place in places[:_MOST_PLACES])]
+        if len(places) > _MOST_PLACES:
+            lines.append(f"  and  {len(places) - _MOST_PLACES:,} more")
+        if hint:
+            lines.append(f"  hint {hint}")
+        print(printable("\n".join(lines)), end="\n\n", file=stream)
+
+
+def print_json(findings: Iterable[Finding], observed: dict[str, Any]) -> None:
+    print(json.dumps({"schema": 1, "findings": [asdict(f) for f in findings], **observed}, indent=2))

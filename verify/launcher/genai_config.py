@@ -1,0 +1,142 @@
+"""Reading and judging a model's genai_config.json."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .facts import Provider
+from .problems import EXIT_BAD_INPUT, Finding, LauncherError
+
+CONFIG_NAME = "genai_config.json"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    path: Path
+    data: bytes
+    text: str
+    values: dict[str, Any]
+
+    @property
+    def parts(self) -> dict[str, dict[str, Any]]:
+        """The sections that each name an ONNX file: decoder, vision, embedding and so on."""
+        return {
+            name: part
+            for name, part in self.values["model"].items()
+            if isinstance(part, dict) and (name == "decoder" or part.get("filename"))
+        }
+
+    @property
+    def is_plain_utf8(self) -> bool:
+        return json.detect_encoding(self.data) == "utf-8"
+
+
+def read_model_config(model: Path) -> ModelConfig:
+    """Read the file in that folder, however an editor has saved it."""
+    path = model if model.name.lower() == CONFIG_NAME else model / CONFIG_NAME
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        hint = f"give the folder of a model made for ONNX Runtime GenAI; it has a {CONFIG_NAME}"
+        message = f"cannot read {path}: {error.strerror}"
+        raise LauncherError(EXIT_BAD_INPUT, "config-missing", message, hint) from error
+    try:
+        text = data.decode(json.detect_encoding(data)).lstrip("\ufeff")
+        values = json.loads(text)
+    except UnicodeDecodeError as error:
+        raise invalid_config(path, f"is neither UTF-8 nor UTF-16 (byte {error.start})") from error
+    except (ValueError, RecursionError) as error:
+        raise invalid_config(path, f"is not valid JSON: {error}") from error
+    section = values
+    for key in ("model", "decoder"):
+        section = section.get(key) if isinstance(section, dict) else None
+    if not isinstance(section, dict):
+        raise invalid_config(path, "has no model.decoder section")
+    return ModelConfig(path, data, text, values)
+
+
+def invalid_config(path: Path, problem: str) -> LauncherError:
+    return LauncherError(EXIT_BAD_INPUT, "config-invalid", f"{path} {problem}", "correct or restore the file")
+
+
+def first_provider(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The name and options of the provider that a part asks for."""
+    session = part.get("session_options")
+    entries = session.get("provider_options") if isinstance(session, dict) else None
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and entry:
+            name, options = next(iter(entry.items()))
+            return name, options if isinstance(options, dict) else {}
+    return "CPU", {}
+
+
+def is_selected(part: dict[str, Any], provider: Provider) -> bool:
+    """Whether a part asks for the provider just as the release does. It may add options of its own."""
+    name, options = first_provider(part)
+    return name == provider.name and all(options.get(key) == v for key, v in provider.options.items())
+
+
+def _names_provider(part: dict[str, Any], provider: Provider) -> bool:
+    return first_provider(part)[0].lower() in (provider.name.lower(), provider.ep_name.lower())
+
+
+def check_selection(config: ModelConfig, provider: Provider) -> list[Finding]:
+    """What --configure would repair."""
+    findings = []
+    path, decoder = str(config.path), config.parts["decoder"]
+    hint = f'run this script with --configure "{config.path.parent}"'
+    if not config.is_plain_utf8:
+        encoding = json.detect_encoding(config.data)
+        saved = "with a byte order mark" if encoding == "utf-8-sig" else f"as {encoding.upper()}"
+        message = f"{CONFIG_NAME} was saved {saved}, which ONNX Runtime GenAI cannot read"
+        findings.append(Finding("config-encoding", "error", message, hint, path=path))
+    name, options = first_provider(decoder)
+    if not _names_provider(decoder, provider):
+        message = f"the decoder is set to run on {name}, not on {provider.name}"
+        findings.append(Finding("provider-not-selected", "error", message, hint, path=path))
+    elif not is_selected(decoder, provider):
+        found, wanted = json.dumps({name: options}), json.dumps({provider.name: provider.options})
+        message = f"the decoder asks for {found}, but this release is made for {wanted}"
+        findings.append(Finding("provider-options", "warning", message, hint, path=path))
+    return findings
+
+
+def check_parts(config: ModelConfig, provider: Provider) -> list[Finding]:
+    """What --configure leaves as it is, though it matters."""
+    findings = []
+    path = str(config.path)
+    for name, part in config.parts.items():
+        if name != "decoder" and "session_options" in part and not _names_provider(part, provider):
+            message = f"the {name} part has its own session_options, so it stays on {first_provider(part)[0]}"
+            hint = f"that works; to move it, edit model.{name}.session_options too (GenAI 0.18 then crashes)"
+            findings.append(Finding("part-elsewhere", "warning", message, hint, path=path))
+    search = config.values.get("search")
+    if isinstance(search, dict) and search.get("past_present_share_buffer") is False:
+        message = f"search.past_present_share_buffer is false, which GenAI may refuse on {provider.name}"
+        hint = "use a model that was exported with a shared key-value buffer"
+        findings.append(Finding("buffer-not-shared", "warning", message, hint, path=path))
+    return findings
+
+
+def explain_crash(config: ModelConfig, provider: Provider, crash: Finding) -> Finding:
+    """GenAI 0.18 crashes, with any plugin provider, once a second part of a model uses it."""
+    others = {name: part for name, part in config.parts.items() if name != "decoder"}
+    names = [
+        n for n, part in others.items() if "session_options" not in part or _names_provider(part, provider)
+    ]
+    if not names:
+        return crash
+    block = '"session_options": {"provider_options": []}'
+    return replace(crash, hint=f"keep {' and '.join(names)} on the CPU: put {block} in each one's section")
+
+
+def check_model_files(config: ModelConfig) -> list[Finding]:
+    names = [part.get(key) for part in config.parts.values() for key in ("filename", "config_filename")]
+    paths = [config.path.parent / name for name in names if name and isinstance(name, str)]
+    message, hint = f"a file that {CONFIG_NAME} names is missing", "download or copy the whole model again"
+    return [
+        Finding("model-file-missing", "error", message, hint, path=str(p)) for p in paths if not p.is_file()
+    ]

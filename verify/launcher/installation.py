@@ -1,0 +1,189 @@
+"""Checks of the installed wheels against the release and against their RECORD files."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import importlib.metadata
+import json
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from .facts import Release, Wheel, canonical_name
+from .problems import Finding, counted
+
+REINSTALL = "in a new environment, install all the wheels in the archive's wheels folder with one pip command"
+# The provider's linker asks for these when it compiles a model to a native file.
+_IMPORT_LIBRARIES = ("amdhip64.lib", "msvcrt.lib")
+
+
+@dataclass(frozen=True)
+class Installed:
+    name: str
+    version: str
+    root: Path
+    record: dict[str, str]
+    """Each path under `root`, with its hash as `algorithm=digest`."""
+    origin: str | None
+    """The SHA-256 of the wheel file that it came from, if the installer noted it."""
+
+
+def find_installed() -> list[Installed]:
+    found = []
+    for distribution in importlib.metadata.distributions():
+        try:
+            found.append(_read_installed(distribution))
+        except (OSError, ValueError, TypeError, KeyError, csv.Error):
+            continue  # What an interrupted pip leaves. If it is one of ours, it is reported as missing.
+    return found
+
+
+def _read_installed(distribution: importlib.metadata.Distribution) -> Installed:
+    metadata = distribution.metadata
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}").get("archive_info", {})
+    return Installed(
+        name=canonical_name(metadata["Name"]),
+        version=metadata["Version"],
+        root=Path(str(distribution.locate_file(""))),
+        record=_read_record(distribution.read_text("RECORD") or ""),
+        origin=origin.get("hashes", {}).get("sha256"),
+    )
+
+
+def _read_record(text: str) -> dict[str, str]:
+    rows = (row for row in csv.reader(text.splitlines()) if len(row) > 1 and row[1])
+    return {row[0].replace("\\", "/"): row[1] for row in rows if not row[0].endswith(".pyc")}
+
+
+def release_wheels(release: Release, installed: list[Installed]) -> dict[str, Installed]:
+    """Those of the release's wheels that are installed, the first on sys.path for each name."""
+    names = {canonical_name(wheel.name) for wheel in release.wheels}
+    return {found.name: found for found in reversed(installed) if found.name in names}
+
+
+def check_wheels(release: Release, installed: list[Installed], archive: Path) -> list[Finding]:
+    ours = release_wheels(release, installed)
+    others = [found for found in installed if found not in ours.values()]
+    findings = []
+    for wheel in release.wheels:
+        name = canonical_name(wheel.name)
+        file = archive / wheel.file
+        intact = file.is_file() and _file_digest(file, "sha256").hex() == wheel.sha256
+        if file.is_file() and not intact:
+            message = "a wheel file beside this script is not the one that was released"
+            hint = "download the archive again and extract it into an empty folder"
+            findings.append(Finding("archive-changed", "error", message, hint, path=str(file)))
+        if name not in ours:
+            message = "a wheel of this release is not installed"
+            findings.append(Finding("wheel-missing", "error", message, REINSTALL, name))
+            continue
+        findings += _check_origin(wheel, ours[name], file if intact else None)
+        findings += _check_rivals(ours[name], others) or _check_files(ours[name])
+    return findings
+
+
+def _check_origin(wheel: Wheel, found: Installed, file: Path | None) -> list[Finding]:
+    if found.version != wheel.version:
+        message = f"version {found.version} is installed, but this release has {wheel.version}"
+    elif not (_same_files(file, found) if file else found.origin in (None, wheel.sha256)):
+        message = f"the installed version {found.version} is another build than this release's"
+    else:
+        return []
+    return [Finding("wheel-mismatch", "error", message, REINSTALL, found.name)]
+
+
+def _same_files(file: Path, found: Installed) -> bool:
+    with zipfile.ZipFile(file) as wheel:
+        name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
+        released = _read_record(wheel.read(name).decode("utf-8"))
+    # Installers move what is under .data, and may rewrite it.
+    return all(
+        found.record.get(path) == digest
+        for path, digest in released.items()
+        if not path.split("/")[0].endswith(".data")
+    )
+
+
+def _check_rivals(found: Installed, others: list[Installed]) -> list[Finding]:
+    own = {path.lower() for path in found.record if not path.startswith("..")}
+    findings = []
+    for other in others:
+        shared = own.intersection(path.lower() for path in other.record) if other.root == found.root else ()
+        if shared:
+            message = (
+                f"{other.name} {other.version} is installed too, and the two overwrite each other in "
+                f"{counted(len(shared), 'file')}"
+            )
+            hint = f"run `pip uninstall {other.name} {found.name}`, then install the archive's wheels again"
+            findings.append(Finding("wheel-clobbered", "error", message, hint, found.name))
+    return findings
+
+
+def _check_files(found: Installed) -> list[Finding]:
+    if not found.record:
+        return [Finding("record-mismatch", "error", "its RECORD is missing or empty", REINSTALL, found.name)]
+    findings = []
+    for path, recorded in found.record.items():
+        algorithm, _, expected = recorded.partition("=")
+        try:
+            digest = _file_digest(found.root / path, algorithm)
+        except FileNotFoundError:
+            problem = "is missing"
+        except (OSError, ValueError) as error:
+            problem = f"cannot be checked: {getattr(error, 'strerror', None) or error}"
+        else:
+            if expected.rstrip("=") in (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex()):
+                continue
+            problem = "has changed"
+        message = f"an installed file {problem}"
+        findings.append(Finding("record-mismatch", "error", message, REINSTALL, found.name, path))
+    return findings
+
+
+def _file_digest(path: Path, algorithm: str) -> bytes:
+    digest = hashlib.new(algorithm)
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            digest.update(block)
+    return digest.digest()
+
+
+def installed_packages(ours: dict[str, Installed]) -> dict[str, Path]:
+    """The folder of each top-level package in the wheels."""
+    return {
+        path.split("/")[0]: found.root / path.split("/")[0]
+        for found in ours.values()
+        for path in found.record
+        if re.fullmatch(r"\w+/__init__\.py", path)
+    }
+
+
+def check_import_libraries(release: Release, ours: dict[str, Installed], folder: Path) -> list[Finding]:
+    shipped = {Path(path).name.lower() for found in ours.values() for path in found.record}
+    findings = []
+    for name in _IMPORT_LIBRARIES:
+        if (folder / name).is_file():
+            continue
+        message = (
+            f"""{name} is absent; a native compilation would stop at "lld-link: could not open '{name}'\""""
+        )
+        if name in shipped:
+            findings.append(Finding("import-lib-missing", "error", message, REINSTALL, path=str(folder)))
+        else:
+            files = ", ".join(Path(wheel.file).name for wheel in release.wheels)
+            hint = f"no wheel has it; if you see that error, report it with these names: {files}"
+            findings.append(Finding("import-lib-missing", "note", message, hint))
+    return findings
+
+
+def check_helpers(release: Release, installed: list[Installed]) -> list[Finding]:
+    present = {found.name for found in installed}
+    names = [re.split(r"[^\w.-]", helper)[0] for helper in release.helpers if ";" not in helper]
+    absent = [name for name in names if canonical_name(name) not in present]
+    if not absent:
+        return []
+    message = f"the benchmark scripts may need {', '.join(absent)}"
+    return [Finding("helper-missing", "note", message, f"pip install {' '.join(absent)}")]

@@ -1,0 +1,104 @@
+"""Starting a probe, and making a finding of its failure, crash or hang."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .probe_child import PROBE_FLAG, PROBE_LOG, PROBE_REQUEST
+from .problems import EXIT_FAILED, Finding
+
+THIS_SCRIPT = Path(__file__).resolve()
+# A probe ends itself at its time limit. This much later it is ended from outside.
+_GRACE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Has either a result or a failure."""
+
+    result: dict[str, Any]
+    failure: Finding | None
+    status: int
+    loaded: list[str]
+    output: str
+
+
+def run_probe(kind: str, timeout: float, **request: object) -> Probe:
+    with tempfile.TemporaryDirectory(prefix="run_onnx-") as folder:
+        Path(folder, PROBE_REQUEST).write_bytes(
+            json.dumps({"kind": kind, "timeout": timeout, **request}).encode()
+        )
+        start = time.monotonic()
+        status, output = _run_child(folder, timeout + _GRACE_SECONDS)
+        timed_out = time.monotonic() - start >= timeout
+        log = _read_log(Path(folder, PROBE_LOG))
+    failure = _probe_failure(log, status, output, timeout if timed_out else None)
+    return Probe(
+        log.get("result", {}), failure, log.get("status", EXIT_FAILED), log.get("loaded", []), output
+    )
+
+
+def _run_child(folder: str, timeout: float) -> tuple[int | None, str]:
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
+    if environment.get("PYTHONPATH"):  # The probe has another working folder.
+        entries = environment["PYTHONPATH"].split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
+    try:
+        done = subprocess.run(
+            [sys.executable, str(THIS_SCRIPT), PROBE_FLAG],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired:
+        return None, ""
+    # On Windows, ONNX Runtime logs in UTF-16.
+    return done.returncode, done.stdout.replace(b"\0", b"").replace(b"\r", b"").decode("utf-8", "replace")
+
+
+def _read_log(path: Path) -> dict[str, Any]:
+    log: dict[str, Any] = {"stage": "starting Python"}
+    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
+        log.update(json.loads(line))
+    return log
+
+
+def _probe_failure(
+    log: dict[str, Any], status: int | None, output: str, limit: float | None
+) -> Finding | None:
+    stage = log["stage"]
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    said = f" (last output: {lines[-1][:400]})" if lines else ""
+    if "finding" in log:
+        finding = Finding(**log["finding"])
+        # GenAI's import says only "initialization failed"; ONNX Runtime prints the reason.
+        if finding.code == "import-failed" and "API version" in output:
+            message = f"{finding.message}; it needs a newer ONNX Runtime than the one loaded{said}"
+            return Finding("runtime-too-old", "error", message, finding.hint)
+        return finding
+    if "exception" in log:
+        hint = "deal with any other error first; then check the files that the message names"
+        return Finding("run-failed", "error", f"{stage} failed: {log['exception']}", hint)
+    if "result" in log and status == 0:
+        return None
+    if "result" in log:
+        stage = "shutting down"
+    if limit is not None:
+        hint = (
+            "a first load compiles the model and can be slow: raise --timeout, or update the graphics driver"
+        )
+        return Finding("run-hung", "error", f"{stage} did not finish in {limit:g} s", hint)
+    code = f"{status:#x}" if status and status > 0xFFFF else status
+    message = f"{stage} crashed with status {code}{said}"
+    return Finding("run-crashed", "error", message, "update the graphics driver; if it persists, report it")

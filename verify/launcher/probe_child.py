@@ -1,0 +1,110 @@
+"""The probes: all that runs native code for the doctor, each in a process of its own."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import importlib
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Callable
+
+from .environment import prepare_environment
+from .facts import Release
+from .generation import predict_on_cpu, profile_model
+from .gpu_sources import OVERRIDE_VARIABLE, query_hip
+from .graph import run_graph
+from .problems import EXIT_FAILED, LauncherError
+
+PROBE_FLAG = "--internal-probe"
+PROBE_REQUEST = "request.json"
+PROBE_LOG = "log.jsonl"
+
+
+def serve_probe(release: Release) -> None:
+    """Carry out the request in the working folder. Each step is logged first, in case it is the last."""
+    request = json.loads(Path(PROBE_REQUEST).read_bytes())
+    faulthandler.dump_traceback_later(request["timeout"], exit=True)
+    if sys.platform == "win32":
+        ctypes.WinDLL("kernel32").SetErrorMode(0x8003)  # No dialog box for a bad DLL or a crash.
+    try:
+        result = _probe(release, request, lambda stage: _log(stage=stage, loaded=loaded_libraries()))
+        _log(result=result, loaded=loaded_libraries())
+    except LauncherError as error:
+        _log(finding=asdict(error.finding), status=error.status, loaded=loaded_libraries())
+    except Exception as error:
+        _log(exception=" ".join(str(error).split()) or type(error).__name__, loaded=loaded_libraries())
+
+
+def _log(**fields: object) -> None:
+    with open(PROBE_LOG, "a", encoding="ascii") as log:
+        print(json.dumps(fields), file=log)
+
+
+def _probe(release: Release, request: dict[str, Any], stage: Callable[[str], None]) -> dict[str, Any]:
+    kind = request["kind"]
+    if kind == "hip":
+        stage("asking the HIP runtime for its GPUs")
+        os.environ.pop(OVERRIDE_VARIABLE, None)
+        return query_hip(request["library"])
+    if kind == "load":
+        return _load_each(request["libraries"], request["folders"], stage)
+    stage("loading ONNX Runtime")
+    library = prepare_environment(release)
+    if kind == "model":
+        return profile_model(request["model"], stage)
+    if kind == "cpu":
+        return predict_on_cpu(request["model"], request["tokens"], stage)
+    for package in request["imports"]:
+        stage(f"importing {package}")
+        _import_package(package)
+    return run_graph(release.provider, library, request["model"], request["compare"], stage)
+
+
+def _import_package(package: str) -> None:
+    try:
+        importlib.import_module(package)
+    except Exception as error:
+        raise LauncherError(
+            EXIT_FAILED,
+            "import-failed",
+            f"`import {package}` fails: {' '.join(str(error).split())}",
+            "install the archive's wheels together in a new environment, and let pip fetch what they require",
+        ) from error
+
+
+def _load_each(libraries: list[str], folders: list[str], stage: Callable[[str], None]) -> dict[str, Any]:
+    """The loader's message for each library that does not load."""
+    if sys.platform == "win32":
+        for folder in folders:
+            os.add_dll_directory(folder)
+    failures = {}
+    for library in libraries:
+        stage(f"loading {Path(library).name}")
+        try:
+            ctypes.CDLL(library)
+        except OSError as error:
+            failures[library] = str(error)
+    return failures
+
+
+def loaded_libraries() -> list[str]:
+    """The path of every library in this process."""
+    if sys.platform == "win32":
+        kernel32 = ctypes.WinDLL("kernel32")
+        modules, size = (ctypes.c_void_p * 4096)(), ctypes.c_ulong()
+        kernel32.K32EnumProcessModules(
+            ctypes.c_void_p(-1), modules, ctypes.sizeof(modules), ctypes.byref(size)
+        )
+        name = ctypes.create_unicode_buffer(32768)
+        return [
+            name.value
+            for module in modules[: size.value // ctypes.sizeof(ctypes.c_void_p)]
+            if kernel32.GetModuleFileNameW(ctypes.c_void_p(module), name, len(name))
+        ]
+    maps = Path("/proc/self/maps")
+    lines = os.fsdecode(maps.read_bytes()).splitlines() if maps.exists() else []
+    return list(dict.fromkeys(line[line.index("/") :] for line in lines if "/" in line and ".so" in line))
