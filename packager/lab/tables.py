@@ -1,0 +1,81 @@
+"""The two tables of results, as plain text for the terminal and for Markdown."""
+
+from dataclasses import dataclass
+
+from packager.lab.evidence import Evidence, Measure
+from packager.lab.verdict import TargetVerdict, Verdict
+
+MEASURE_TITLES = {
+    "tokens_per_second": "Tokens/s",
+    "first_token_ms": "First token, ms",
+    "memory_mb": "Peak RAM, MiB",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    header: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    numeric: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A target's deciding run, or a further run, which has no verdict."""
+
+    label: str
+    run: Evidence | None
+    verdict: TargetVerdict | None
+
+
+def rows_of(verdict: Verdict) -> list[Row]:
+    """Each target in the release's order with its further runs, and then the runs on other GPUs."""
+    rows = []
+    for target in verdict.targets:
+        rows.append(Row(target.target.label, target.evidence, target))
+        further = [r for r in verdict.runs if r.target == target.target.name and r is not target.evidence]
+        rows += [Row(target.target.label, run, None) for run in further]
+    names = {target.target.name for target in verdict.targets}
+    return rows + [Row(run.target, run, None) for run in verdict.runs if run.target not in names]
+
+
+def results_table(verdict: Verdict) -> Table:
+    header = ("Target", "Result", "Kind", "Host", "GPU", "Hardware evidence")
+    return Table(header, tuple((row.label, *_run_cells(row.run), _proof(row)) for row in rows_of(verdict)))
+
+
+def speed_table(verdict: Verdict) -> Table:
+    rows = []
+    for row in rows_of(verdict):
+        for check in row.run.checks if row.run else ():
+            if row.run and check.measures:
+                cells = {measure.name: _measure_cell(measure) for measure in check.measures}
+                figures = (cells.get(name, "-") for name in MEASURE_TITLES)  # type: ignore[call-overload]
+                rows.append((row.label, row.run.kind, check.model or "", check.benchmark or "", *figures))
+    return Table(("Target", "Kind", "Model", "Benchmark", *MEASURE_TITLES.values()), tuple(rows), (4, 5, 6))
+
+
+def figure(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def change(measure: Measure) -> str:
+    return f"{measure.median / measure.baseline - 1:+.0%}" if measure.baseline else ""
+
+
+def _measure_cell(measure: Measure) -> str:
+    return figure(measure.median) + (f" ({change(measure)})" if measure.baseline else "")
+
+
+def _run_cells(run: Evidence | None) -> tuple[str, str, str, str]:
+    if run is None:
+        return "not run", "-", "-", "-"
+    gpu = run.machine.gpu
+    kind = run.kind if run.machine.os else "-"
+    return run.status, kind, run.machine.host, (gpu.arch or gpu.name) if gpu else "-"
+
+
+def _proof(row: Row) -> str:
+    if row.verdict is None:
+        return "-"
+    return "yes" if row.verdict.verified else f"no: {row.verdict.reason}"
