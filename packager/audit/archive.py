@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from packager.audit.image import Member, Wheel
+from packager.errors import InputError
 from packager.findings import Finding
 from packager.formats.facts import FileFacts, inspect_file, is_inspected
 from packager.formats.layout import declared_members, header_faults
-from packager.formats.limits import check_limits
+from packager.formats.limits import MAX_PATH_LENGTH, check_limits
 from packager.formats.view import FormatError
 from packager.formats.zipread import ZipEntry, list_zip, member_chunks
 from packager.progress import SILENT, Advance, Progress
@@ -37,6 +38,8 @@ def checked_entries(path: Path, label: str) -> tuple[list[ZipEntry], dict[ZipEnt
     check_limits(label, declared, 0)
     entries = list_zip(path)
     check_limits(label, len(entries), sum(entry.size for entry in entries))
+    if any(len(entry.name) > MAX_PATH_LENGTH for entry in entries):
+        raise InputError(f"{label} has a path over the limit of {MAX_PATH_LENGTH:,} characters")
     # Writers without ZIP64 let the count wrap or stop at 65,535.
     if declared != len(entries) and len(entries) <= 0xFFFF:
         raise FormatError(f"its directory has {len(entries):,} members, and its end record says {declared:,}")

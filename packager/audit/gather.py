@@ -58,14 +58,18 @@ class Gatherer:
             raise InputError(f"{path} holds no wheel", "give .whl files, or a folder or zip that has some")
 
     def _add_folder(self, folder: Path) -> bool:
-        near = [file for place in (folder, folder / "wheels") for file in _archives_in(place, deep=False)]
-        found = self._add_files(near) or self._add_files(
-            sorted(set(_archives_in(folder, deep=True)) - set(near))
-        )
-        if release := read_release_info(folder):
-            wheels = {file.name: sha256_of(file) for file in near if _is_wheel(file.name)}
-            self._add_release(release, wheels, str(folder))
-        return found or release is not None
+        # Look deeper only if need be: a project's folder has other wheels in its environments and builds.
+        files = [file for place in (folder, folder / "wheels") for file in _archives_in(place, deep=False)]
+        found = self._add_files(files)
+        if not found:
+            files = sorted(set(_archives_in(folder, deep=True)) - set(files))
+            found = self._add_files(files)
+        for root in sorted({folder, *(file.parent.parent for file in files if file.parent != folder)}):
+            if release := read_release_info(root):
+                wheels = (file for file in files if _is_wheel(file.name) and file.is_relative_to(root))
+                self._add_release(release, {file.name: sha256_of(file) for file in wheels}, str(root))
+                found = True
+        return found
 
     def _add_files(self, files: list[Path]) -> bool:
         found = [self._add_file(file, file.name, str(file), 0) for file in files]

@@ -26,9 +26,7 @@ class GpuCode:
 
 def gpu_code_of(file: InstalledFile) -> GpuCode | None:
     gpu = file.member.facts.gpu if file.member.facts else None
-    # A bundle with no AMD entry at all is from a source file without device code, or for another vendor.
-    bundles = tuple(b for b in gpu.bundles if b.archs or b.mislabelled) if gpu else ()
-    return GpuCode(file, bundles) if bundles else None
+    return GpuCode(file, gpu.bundles) if gpu and gpu.bundles else None
 
 
 def serves(codes: Iterable[str], arch: str) -> bool:

@@ -89,4 +89,4 @@ def _print_annotations(findings: Iterable[Finding], stream: TextIO) -> None:
 
 
 def _escaped(text: str) -> str:
-    return printable(text).replace("%", "%25").replace("\n", "%0A")
+    return "%0A".join(map(printable, text.replace("%", "%25").split("\n")))

@@ -4,6 +4,7 @@ from packager.errors import InputError
 
 MAX_MEMBERS = 500_000
 MAX_EXPANDED_BYTES = 64 << 30
+MAX_PATH_LENGTH = 1024
 
 
 def check_limits(name: str, count: int, total_size: int) -> None:

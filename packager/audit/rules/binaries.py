@@ -42,7 +42,7 @@ def _each_binary(image: InstallImage, policy: Policy) -> Iterator[Finding]:
             yield file.finding("binary-corrupt", "error", message, damage_hint(facts.problem))
         elif facts.pe and facts.pe.is_native and not fits_machine(file, facts.pe):
             where = f"is for {facts.pe.machine}, in a {'.'.join(file.wheel.platforms)} wheel"
-            if facts.pe.is_dll:
+            if facts.pe.is_dll or matches_any(file.name, ["*.dll", "*.pyd"]):
                 hint = f"ship its {listed(sorted(file.wheel.machines), last='or')} build, or leave it out"
                 yield file.finding("machine-mismatch", "error", f"the DLL {where}", hint)
             else:
@@ -62,10 +62,10 @@ def _driver(image: InstallImage, policy: Policy) -> Iterator[Finding]:
 
 def _shadowing(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     # Extension modules are loaded by their whole path, so their names may repeat.
-    namesakes: dict[str, dict[str, InstalledFile]] = {}
-    for file, _ in loadable_binaries(image):
+    namesakes: dict[tuple[str, str], dict[str, InstalledFile]] = {}
+    for file, pe in loadable_binaries(image):
         if file.name.lower().endswith(".dll"):
-            namesakes.setdefault(file.name.lower(), {})[file.path.lower()] = file
+            namesakes.setdefault((file.name.lower(), pe.machine), {})[file.path.lower()] = file
     for by_path in namesakes.values():
         files = list(by_path.values())
         versions = len({file.member.sha256 for file in files})

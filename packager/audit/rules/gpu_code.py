@@ -1,6 +1,6 @@
 """Whether each library has AMD GPU code for every target. Judged by bundle headers and ELF flags."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from packager.audit.coverage import Component
 from packager.audit.gpu_files import (
@@ -69,8 +69,9 @@ def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Compone
         yield from _mislabelled(code, targets)
         is_loose = facts.kind == "code"
         if not (is_loose and file in data_files):
-            key = file.name if archs_named(file.name) and not is_loose else file.path
+            key = file.name if without_arch(file.name) != file.name and not is_loose else file.path
             families.setdefault(without_arch(key).lower(), []).append(code)
+    yield from _hollow(image, families)
     loose: dict[tuple[str, str], list[set[str]]] = {}
     for family in families.values():
         first = family[0].file
@@ -85,6 +86,15 @@ def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Compone
             yield Component(name, first.wheel.name, tuple(sorted(archs)))
     for (name, wheel), groups in loose.items():
         yield Component(name, wheel, tuple(sorted(served_by_all(groups))))
+
+
+def _hollow(image: InstallImage, families: Container[str]) -> Iterator[Finding]:
+    """A library picks the file named for its GPU before a generic one, even if there is nothing in it."""
+    for file, facts in image.inspected:
+        named = archs_named(file.name) if facts.pe and not facts.gpu else []
+        if named and without_arch(file.name).lower() in families:
+            message = f"{file.name} is named for {named[0]}, but holds no GPU code"
+            yield file.finding(_CODE, "error", message, f"build it with --offload-arch={named[0]}")
 
 
 def _incomplete(family: list[GpuCode], missing: list[str]) -> Iterator[Finding]:

@@ -50,6 +50,7 @@ def _imports(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     graph = LinkGraph(image, policy)
     yield from _missing_libraries(graph)
     yield from _missing_symbols(graph)
+    yield from _forwarder_rings(graph)
 
 
 def _missing_libraries(graph: LinkGraph) -> Iterator[Finding]:
@@ -94,6 +95,31 @@ def _missing_symbols(graph: LinkGraph) -> Iterator[Finding]:
                 f"in {suppliers[0].wheel.name} does not export",
                 f"ship the {suppliers[0].name} that it was linked with, or link it again with this one",
             )
+
+
+def _forwarder_rings(graph: LinkGraph) -> Iterator[Finding]:
+    """Every step of a ring finds its symbol, so `_missing_symbols` sees nothing."""
+    suppliers = {
+        (link.importer, link.library.lower()): link.suppliers[0]
+        for link in graph.links
+        if link.how == "forward" and link.suppliers
+    }
+    steps: dict[tuple[InstalledFile, Symbol], tuple[InstalledFile, Symbol]] = {}
+    for file in dict.fromkeys(file for file, _ in suppliers):
+        for forwarder in pe.forwarders if (pe := pe_of(file)) else ():
+            if supplier := suppliers.get((file, forwarder.library.lower())):
+                end = (supplier, forwarder.symbol)
+                steps[file, forwarder.ordinal] = end
+                steps.update({(file, name): end for name in forwarder.names})
+    for export in list(steps):
+        walked = set()
+        while export in steps:
+            walked.add(export)
+            export = steps.pop(export)
+        if export in walked:
+            file, symbol = export
+            message = f"{file.name} forwards {symbol} round a ring that leads back to itself"
+            yield file.finding("symbol-missing", "error", message, "export the function itself from one DLL")
 
 
 def _exports_of(file: InstalledFile) -> frozenset[Symbol] | None:

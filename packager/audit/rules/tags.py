@@ -14,6 +14,7 @@ from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
 _CODE = "tag-mismatch"
+_EXAMPLE_TAGS = {"Windows": "win_amd64", "Linux": "manylinux_2_28_x86_64"}
 _EXTENSION_TAG = re.compile(r"\.(?:cp|cpython-)3(\d{1,2})(t?)[a-z]?-[\w-]+\.(?:pyd|so)$", re.IGNORECASE)
 _PYTHON_DLL = re.compile(r"python3(\d{1,2})(t?)\.dll", re.IGNORECASE)
 
@@ -24,50 +25,65 @@ def packager_audit_rules() -> list[Rule]:
 
 
 def _platforms(image: InstallImage, policy: Policy) -> Iterator[Finding]:
-    for file, facts in image.inspected:
-        wheel, name = file.wheel, file.name.lower()
-        is_dll = bool(facts.pe and facts.pe.is_dll and facts.pe.is_native)
-        is_shared_object = facts.kind == "elf" and (name.endswith(".so") or ".so." in name)
-        if "any" in wheel.platforms:
-            is_wrong = is_dll or is_shared_object
-        elif wheel.machines:
-            is_wrong = is_shared_object and ".cpython-" in name
-        else:
-            is_wrong = is_dll and name.endswith(".pyd")
-        if is_wrong:
-            system, example = ("Windows", "win_amd64") if is_dll else ("Linux", "manylinux_2_28_x86_64")
-            message = f"a {system} library is in a wheel tagged for `{'.'.join(wheel.platforms)}` platform"
-            yield file.finding(_CODE, "error", message, f"tag the wheel for its platform, such as {example}")
+    libraries = [(file, system) for file, facts in image.inspected if (system := _system_of(file, facts))]
+    # A wheel that has its own system's libraries may carry those of others along.
+    served = {file.wheel for file, system in libraries if _is_own_system(file.wheel, system)}
+    for file, system in libraries:
+        is_extension = file.name.lower().endswith(".pyd") or _EXTENSION_TAG.search(file.name)
+        if "any" in file.wheel.platforms or (is_extension and file.wheel not in served):
+            message = (
+                f"a {system} library is in a wheel whose platform tag is {'.'.join(file.wheel.platforms)}"
+            )
+            hint = f"tag the wheel for its platform, such as {_EXAMPLE_TAGS[system]}"
+            yield file.finding(_CODE, "error", message, hint)
+
+
+def _system_of(file: InstalledFile, facts: FileFacts) -> str | None:
+    """None for all but native libraries."""
+    if facts.pe and facts.pe.is_dll and facts.pe.is_native:
+        return "Windows"
+    return "Linux" if facts.kind == "elf" and (file.name.endswith(".so") or ".so." in file.name) else None
+
+
+def _is_own_system(wheel: Wheel, system: str) -> bool:
+    return bool(wheel.machines) if system == "Windows" else "linux" in wheel.platforms[0]
 
 
 def _extensions(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     # Some wheels carry one build of a module for each Python, and pick at import.
-    builds: dict[tuple[Wheel, str], list[tuple[InstalledFile, Interpreter]]] = {}
+    builds: dict[tuple[Wheel, str], dict[InstalledFile, Interpreter]] = {}
     for file, facts in image.inspected:
-        needs = sorted(_pythons_needed(file, facts))
+        system = _system_of(file, facts)
+        needs = (
+            sorted(_pythons_needed(file, facts, image))
+            if system and _is_own_system(file.wheel, system)
+            else []
+        )
         if len(needs) > 1:
             message = f"the file's name and imports ask for different Pythons: {listed(needs)}"
             yield file.finding(_CODE, "error", message, "build it again for one Python")
         elif needs:
             module = re.sub(r"3\.?\d{1,2}t?", "", file.path.lower())
-            builds.setdefault((file.wheel, module), []).append((file, needs[0]))
-    allowed_by = {wheel: interpreters_of(wheel) for wheel in {wheel for wheel, _ in builds}}
-    for (wheel, _), files in builds.items():
-        allowed, built = allowed_by[wheel], {python for _, python in files}
-        is_one_version = len({python.minor for python in allowed}) == 1
-        if built & allowed and (is_one_version or len(built) > 1):
-            continue
-        tag = "-".join(wheel.filename.split("-")[-3:-1])
-        for file, python in files:
-            message = f"a binary that loads only in {python} is in a wheel tagged {tag}"
-            yield file.finding(
-                _CODE, "error", message, f"tag the wheel for {python}, or build the file for {tag}"
-            )
+            builds.setdefault((file.wheel, module), {})[file] = needs[0]
+    allowed_by = {wheel: interpreters_of(wheel) for wheel in image.wheels} if builds else {}
+    in_common = set.intersection(*allowed_by.values()) if builds else set()
+    for (wheel, module), files in builds.items():
+        allowed, built = in_common or allowed_by[wheel], set(files.values())
+        # The only build of a module must suit every Python that can install the set.
+        is_only_build = len(built) == 1 and not module.endswith(".dll")
+        if built.isdisjoint(allowed) or (is_only_build and len({python.minor for python in allowed}) > 1):
+            tag = "-".join(wheel.filename.split("-")[-3:-1])
+            for file, python in files.items():
+                message = f"a library that loads only in {python} is in a wheel tagged {tag}"
+                hint = f"tag the wheel for {python}, or build the file for the Pythons that the tag allows"
+                yield file.finding(_CODE, "error", message, hint)
 
 
-def _pythons_needed(file: InstalledFile, facts: FileFacts) -> set[Interpreter]:
+def _pythons_needed(file: InstalledFile, facts: FileFacts, image: InstallImage) -> set[Interpreter]:
     imports = (entry.library for entry in facts.pe.imports if not entry.delayed) if facts.pe else ()
-    matches = [_EXTENSION_TAG.search(file.name), *map(_PYTHON_DLL.fullmatch, imports)]
+    # A wheel may bring a whole Python of its own.
+    outside = (name for name in imports if name.lower() not in image.binaries)
+    matches = [_EXTENSION_TAG.search(file.name), *map(_PYTHON_DLL.fullmatch, outside)]
     return {Interpreter("cp", int(match[1]), bool(match[2])) for match in matches if match}
 
 

@@ -1,0 +1,50 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.audit_inputs import gpu_dll, importer
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def path(wheel):
+    return wheel({"demo/a.dll": importer("dep.dll"), "demo/k.dll": gpu_dll(["gfx11-generic"])})
+
+
+def test_the_report(packager, path):
+    result = packager("audit", path, "--target", "Strix Halo,gfx1201", "--target", "gpt2", "--unsigned")
+    assert result.returncode == 1
+    assert (
+        "error[dll-missing]: a.dll imports dep.dll, which nothing supplies\n  in   demo: demo/a.dll"
+        in result.stdout
+    )
+    assert re.search(r"k\.dll +gfx11-generic +MISSING +if gfx1152 or gfx1153", result.stdout)
+    assert re.search(r"Unsigned binary\n.*\ndemo +demo/a\.dll", result.stdout)
+    assert result.stdout.endswith("Audited 1 wheel: 2 errors, 1 warning\n")
+
+
+def test_json_and_annotations(packager, path):
+    result = packager("audit", path.parent, "--json", "--github")
+    document = result.json()
+    assert (result.returncode, document["schema"], document["wheels"]) == (1, 1, [path.name])
+    assert set(document["findings"][0]) == {"code", "severity", "wheel", "path", "message", "hint"}
+    assert document["coverage"][0]["architectures"] == ["gfx11-generic"]
+    assert (
+        "::error title=dll-missing::a.dll imports dep.dll, which nothing supplies%0Ain demo" in result.stderr
+    )
+
+
+def test_exit_statuses(packager, path):
+    assert packager("audit", path, "--external", "dep.dll").returncode == 0
+    refused = packager("audit", path.with_name("absent.whl"))
+    assert (refused.returncode, "does not exist" in refused.stderr) == (2, True)
+
+
+def test_every_code_is_documented():
+    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "packager/audit").rglob("*.py"))
+    codes = set(re.findall(r'(?:_CODE = |(?:[Ff]inding|_report)\(\s*)"([a-z]+(?:-[a-z]+)+)"', sources))
+    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
+    assert len(codes) > 25
+    assert {code for code in codes if f"| `{code}` |" not in page} == set()

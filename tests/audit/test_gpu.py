@@ -1,0 +1,185 @@
+import zlib
+
+import pytest
+
+from packager.recipe.info import Target
+from packager.sample.toolchain import code_object, offload_bundle
+from tests.support.audit_inputs import (
+    LFS_POINTER,
+    alarms,
+    audit_wheels,
+    dll,
+    gpu_dll,
+    kpack,
+    kpack_dll,
+    messages,
+    patched,
+    shared_object,
+)
+
+TARGETS = ["gfx1150", "gfx1151", "gfx1152"]
+NO_CODE = {"error:gpu-code-missing"}
+NO_DATA = {"error:gpu-data-missing"}
+UNREADABLE = {"error:gpu-code-unreadable"}
+
+
+def test_a_dll_must_cover_every_target(audit):
+    report = audit({"demo/k.dll": gpu_dll(TARGETS[:2])}, targets=TARGETS)
+    assert alarms(report) == NO_CODE
+    assert "k.dll has no code for gfx1152" in messages(report)
+    assert report.to_json()["coverage"][0]["targets"] == {"gfx1150": True, "gfx1151": True, "gfx1152": False}
+    assert alarms(audit({"demo/k.dll": gpu_dll(TARGETS)}, targets=TARGETS)) == set()
+
+
+def test_generic_code_covers_its_family_only(audit):
+    files = {"demo/k.dll": gpu_dll(["gfx11-generic"], TARGETS)}
+    assert alarms(audit(files, targets=TARGETS)) == set()
+    assert alarms(audit({"demo/k.dll": gpu_dll(["gfx11-generic"])}, targets=["gfx1170"])) == NO_CODE
+
+
+def test_compression_and_feature_suffixes(audit):
+    files = {"demo/k.dll": gpu_dll(offload_bundle(["gfx90a:xnack-", "gfx1151"], compressed=True))}
+    assert alarms(audit(files, targets=["gfx90a", "gfx1151"])) == set()
+    assert alarms(audit(files, targets=["gfx1150"])) == NO_CODE
+
+
+def test_one_bundle_of_many_lost_a_target(audit):
+    report = audit({"demo/k.dll": gpu_dll(TARGETS, TARGETS[:2], TARGETS)}, targets=TARGETS)
+    assert alarms(report) == NO_CODE
+    assert "no code for gfx1152 in 1 of its 3 bundles" in messages(report)
+
+
+@pytest.mark.parametrize("pattern", ["demo/k_{}.dll", "demo/{}/k_{}.dll"])
+def test_dlls_named_by_architecture_are_complete_together(audit, pattern):
+    files = {pattern.format(arch, arch): gpu_dll([arch]) for arch in TARGETS}
+    assert alarms(audit(files, targets=TARGETS)) == set()
+    assert alarms(audit(files, targets=[*TARGETS, "gfx1153"])) == NO_CODE
+    assert alarms(audit({**files, "demo/blas.dll": gpu_dll(["gfx1151"])}, targets=TARGETS)) == NO_CODE
+
+
+def test_unrelated_dlls_do_not_complete_each_other(audit):
+    files = {"demo/a_gfx1150.dll": gpu_dll(["gfx1150"]), "demo/b_gfx1151.dll": gpu_dll(["gfx1151"])}
+    assert len(audit(files, targets=TARGETS[:2]).findings) == 2
+
+
+def test_swapped_files_are_noticed_though_the_set_is_complete(audit):
+    files = {"demo/k_gfx1150.dll": gpu_dll(["gfx1151"]), "demo/k_gfx1151.dll": gpu_dll(["gfx1150"])}
+    assert "k_gfx1150.dll is named for gfx1150, but holds code for gfx1151" in messages(audit(files))
+    assert alarms(audit(files, targets=TARGETS[:2])) == NO_CODE
+    assert alarms(audit({"demo/k_gfx1150.dll": gpu_dll(["gfx11-generic"])}, targets=TARGETS)) == set()
+
+
+def test_a_file_named_for_a_target_that_has_no_code_at_all(audit):
+    files = {"demo/k_gfx1150.dll": dll(), "demo/k_gfx11-generic.dll": gpu_dll(["gfx11-generic"])}
+    assert alarms(audit(files, targets=TARGETS)) == NO_CODE
+
+
+def test_names_may_give_a_range_of_architectures(audit):
+    files = {"demo/k_gfx115X.dll": gpu_dll(TARGETS), "demo/k_gfx110X.dll": gpu_dll(["gfx1100"])}
+    assert alarms(audit(files, targets=[*TARGETS, "gfx1100"])) == set()
+
+
+def test_a_bundle_may_lose_its_only_target(audit):
+    assert alarms(audit({"demo/k.dll": gpu_dll(["gfx1151"], [])}, targets=["gfx1151"])) == NO_CODE
+
+
+def test_elf_flags_outweigh_a_bundles_label(audit):
+    report = audit(
+        {"demo/k.dll": gpu_dll(offload_bundle({"gfx1151": code_object("gfx1150")}))}, targets=["gfx1151"]
+    )
+    assert alarms(report) == NO_CODE
+    assert "files gfx1150 code under gfx1151" in messages(report)
+    assert report.coverage.components[0].archs == ()
+
+
+def test_loose_code_objects(audit):
+    files = {f"demo/asm/{arch}/gemm.co": code_object(arch) for arch in TARGETS}
+    assert alarms(audit(files, targets=TARGETS)) == set()
+    assert alarms(audit({**files, "demo/asm/norm.hsaco": code_object("gfx1151")}, targets=TARGETS)) == NO_CODE
+
+
+def test_a_linux_library_is_read_too(wheel):
+    library = shared_object(sections={".hip_fatbin": offload_bundle(["gfx1151"])})
+    path = wheel({"demo/libk.so": library}, tag="py3-none-manylinux_2_28_x86_64")
+    assert alarms(audit_wheels(path, targets=["gfx1151"])) == set()
+    assert alarms(audit_wheels(path, targets=["gfx1150"])) == NO_CODE
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: offload_bundle(TARGETS)[:5000],
+        lambda: patched(offload_bundle(TARGETS, compressed=True), 4, b"\x09"),
+        lambda: offload_bundle({"gfx1151": b"not an ELF file" * 9}),
+        lambda: b"something else",
+    ],
+)
+def test_unknown_is_never_a_pass(audit, make):
+    assert alarms(audit({"demo/k.dll": gpu_dll(TARGETS, make())}, targets=TARGETS)) == UNREADABLE
+    assert alarms(audit({"demo/k.hsaco": make()})) == UNREADABLE
+
+
+def test_magic_words_outside_the_sections_mean_nothing(audit):
+    constants = b"__CLANG_OFFLOAD_BUNDLE__\xff\xffCCOB gfx1151" + offload_bundle(["gfx1100"])
+    files = {"demo/llvm.dll": dll(sections={".rdata": constants}), "demo/rails.co": "define user greet\n"}
+    report = audit(files, targets=TARGETS)
+    assert (report.findings, report.coverage.components) == ((), ())
+
+
+def test_an_unresolved_target_is_only_a_warning(audit):
+    unsettled = Target(name="gpt2", label="GPT2", candidates=["gfx1152", "gfx1153"])
+    report = audit({"demo/k.dll": gpu_dll(["gfx1151"])}, targets=["gfx1151", unsettled])
+    assert alarms(report) == {"warning:target-unresolved"}
+    assert report.to_json()["coverage"][0]["targets"] == {"gfx1151": True, "gpt2": None}
+
+
+def tensile(archs, folder="demo/hipblaslt/library/{}", suffix=".dat"):
+    files = {}
+    for arch in archs:
+        place, index = folder.format(arch), zlib.compress(b"\x80") if "zlib" in suffix else b"\x80"
+        files[f"{place}/TensileLibrary_lazy_{arch}{suffix}"] = index
+        files[f"{place}/TensileLibrary_HH_{arch}{suffix}"] = index
+        files[f"{place}/TensileLibrary_trimmed_{arch}{suffix}"] = index
+        files[f"{place}/TensileLibrary_HH_{arch}.co"] = offload_bundle([arch], compressed=True)
+        files[f"{place}/extop_{arch}.co"] = code_object(arch)
+    return files
+
+
+@pytest.mark.parametrize("suffix", [".dat", ".dat.zlib"])
+@pytest.mark.parametrize("folder", ["demo/hipblaslt/library/{}", "demo/rocblas/library"])
+def test_data_needs_an_index_for_every_target(audit, folder, suffix):
+    assert alarms(audit(tensile(TARGETS, folder, suffix), targets=TARGETS)) == set()
+    report = audit(tensile(["gfx1151"], folder, suffix), targets=TARGETS)
+    assert alarms(report) == NO_DATA
+    assert "no index for gfx1150 or gfx1152, only for gfx1151" in messages(report)
+
+
+def test_an_index_needs_code(audit):
+    files = tensile(TARGETS)
+    del files["demo/hipblaslt/library/gfx1150/TensileLibrary_HH_gfx1150.co"]
+    assert messages(audit(files, targets=TARGETS)).endswith("index for gfx1150, but no code object for it")
+    files["demo/hipblaslt/library/gfx1150/TensileLibrary_HH_gfx1150.co"] = code_object("gfx1151")
+    assert alarms(audit(files, targets=TARGETS)) == NO_DATA | NO_CODE
+
+
+@pytest.mark.parametrize("content", [b"", LFS_POINTER])
+def test_a_hollow_index_is_none(audit, content):
+    files = {**tensile(TARGETS), "demo/hipblaslt/library/gfx1150/TensileLibrary_lazy_gfx1150.dat": content}
+    assert alarms(audit(files, targets=TARGETS)) == NO_DATA
+
+
+def test_one_librarys_data_does_not_serve_the_other(audit):
+    files = {"demo/libhipblaslt.dll": dll(), **tensile(TARGETS, "demo/rocblas/library")}
+    assert alarms(audit(files, targets=TARGETS)) == NO_DATA
+    assert alarms(audit({**files, **tensile(TARGETS)}, targets=TARGETS)) == set()
+
+
+def test_code_in_kpack_archives(audit):
+    files = {"demo/bin/blas.dll": kpack_dll("../.kpack/blas_@GFXARCH@.kpack")}
+    assert alarms(audit(files)) == NO_DATA
+    files |= {f"demo/.kpack/blas_{arch}.kpack": kpack(arch) for arch in TARGETS}
+    assert alarms(audit(files, targets=TARGETS)) == set()
+    assert alarms(audit(files, targets=["gfx1153"])) == NO_DATA
+    last = "demo/.kpack/blas_gfx1152.kpack"
+    assert alarms(audit({**files, last: kpack("gfx1152", "bin/other.dll")}, targets=TARGETS)) == NO_DATA
+    assert alarms(audit({**files, last: kpack("gfx1152")[:-5]}, targets=TARGETS)) == UNREADABLE

@@ -1,0 +1,164 @@
+import json
+import tempfile
+import zipfile
+
+import pytest
+
+from packager.audit import archive
+from packager.audit.load import audit_paths
+from packager.audit.release import read_release_info
+from packager.errors import InputError
+from packager.files import sha256_of
+from packager.formats import limits
+from tests.support.audit_inputs import alarms, gpu_dll, importer, messages, write_zip
+
+
+@pytest.fixture
+def release(wheel):
+    """The members of a release zip, whose wheel passes only under the release's policy."""
+    path = wheel({"demo/a.dll": importer("dep.dll"), "demo/k.dll": gpu_dll(["gfx1151"])})
+    info = {
+        "schema": 1,
+        "version": "1.0",
+        "python": "3.14",
+        "platform": "win_amd64",
+        "wheels": [
+            {"name": "demo", "version": "1.0", "file": f"wheels/{path.name}", "sha256": sha256_of(path)}
+        ],
+        "policy": {
+            "driver": ["dep.dll"],
+            "targets": [
+                {"name": "halo", "label": "Halo", "arch": "gfx1151"},
+                {"name": "gpt2", "label": "GPT2"},
+            ],
+            "waivers": [{"code": "target-unresolved", "reason": "Not announced."}],
+        },
+    }
+    members = {"release.json": json.dumps(info).encode(), f"wheels/{path.name}": path.read_bytes()}
+    path.unlink()
+    return {**members, "run.py": b"print('hello')"}
+
+
+def unpack(members, folder):
+    for name, data in members.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "rename", [str, lambda name: name.replace("/", "\\"), lambda name: f"Mon dossier é/{name}", "./{}".format]
+)
+def test_a_release_zip_brings_its_policy(tmp_path, release, rename):
+    path = write_zip(tmp_path / "r.ZIP", {rename(name): data for name, data in release.items()})
+    report = audit_paths([path])
+    assert (alarms(report), len(report.wheels)) == (set(), 1)
+    assert [target.name for target in report.coverage.targets] == ["halo", "gpt2"]
+    assert read_release_info(path).version == "1.0"
+
+
+def test_flags_add_to_the_policy(tmp_path, release):
+    path = write_zip(tmp_path / "r.zip", release)
+    assert "no code for gfx1153" in messages(audit_paths([path], targets=["gpt2=gfx1153"]))
+    assert alarms(audit_paths([path], external=["C:\\Windows\\K"])) == {"error:driver-dll-bundled"}
+
+
+def test_an_unpacked_release_brings_its_policy(tmp_path, release):
+    assert alarms(audit_paths([unpack(release, tmp_path / "r")])) == set()
+    assert alarms(audit_paths([unpack(release, tmp_path / "outer" / "r").parent])) == set()
+
+
+def test_someone_elses_zip_has_no_policy(tmp_path, release):
+    path = write_zip(tmp_path / "r.zip", {**release, "release.json": b'{"name": "theirs"}'})
+    assert read_release_info(path) is None
+    assert alarms(audit_paths([path])) == {"error:dll-missing"}
+
+
+def test_an_output_folder_counts_each_wheel_once(tmp_path, release):
+    out = unpack({name: data for name, data in release.items() if name.endswith(".whl")}, tmp_path / "out")
+    write_zip(out / "r.zip", release)
+    write_zip(out / "logs.zip", {"log.txt": b""})
+    report = audit_paths([out, out / "r.zip"])
+    assert (alarms(report), len(report.wheels)) == (set(), 1)
+    with zipfile.ZipFile(next(out.glob("wheels/*")), "a") as stale:
+        stale.comment = b"another build"
+    assert "two different wheels are called" in messages(audit_paths([out]))
+
+
+def test_the_wheels_must_be_those_that_the_release_lists(tmp_path, release, wheel):
+    (name,) = (name for name in release if name.endswith(".whl"))
+    other = wheel({}, "other")
+    for members, message in [
+        ({**release, name: wheel({}).read_bytes()}, "does not have the hash"),
+        ({**release, f"wheels/{other.name}": other.read_bytes()}, "does not list other"),
+        ({"release.json": release["release.json"]}, "which is absent"),
+    ]:
+        report = audit_paths([write_zip(tmp_path / "r.zip", members)])
+        assert alarms(report) == {"error:record-mismatch"}
+        assert message in messages(report)
+
+
+def test_damage_to_a_script_is_noticed(tmp_path, release):
+    path = write_zip(tmp_path / "r.zip", release, zipfile.ZIP_STORED)
+    path.write_bytes(path.read_bytes().replace(b"hello", b"jello"))
+    assert alarms(audit_paths([path])) == {"error:archive-invalid"}
+
+
+def test_nothing_is_written_where_a_member_points(tmp_path, wheel, monkeypatch):
+    scratch = tmp_path / "a" / "scratch"
+    scratch.mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    inner = wheel({})
+    path = write_zip(tmp_path / "r.zip", {f"../../{inner.name}": inner.read_bytes()})
+    before = set(tmp_path.rglob("*"))
+    assert alarms(audit_paths([path])) == {"error:path-invalid"}
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_nesting_is_limited(tmp_path, release):
+    artifact = write_zip(
+        tmp_path / "artifact.zip", {"r.zip": write_zip(tmp_path / "r.zip", release).read_bytes()}
+    )
+    assert len(audit_paths([artifact]).wheels) == 1
+    with pytest.raises(InputError, match="limit of 2 zips"):
+        audit_paths([write_zip(tmp_path / "deep.zip", {"artifact.zip": artifact.read_bytes()})])
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [("MAX_MEMBERS", "members, over"), ("MAX_EXPANDED_BYTES", "expands to")]
+)
+def test_size_limits_refuse(wheel, monkeypatch, limit, words):
+    monkeypatch.setattr(limits, limit, 3)
+    with pytest.raises(InputError, match=words):
+        audit_paths([wheel({"demo/a": "text"})])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (b"{", "not JSON"),
+        (b'{"schema": 2, "wheels": []}', "schema 2"),
+        (b'{"schema": 1, "wheels": []}', "version"),
+    ],
+)
+def test_a_damaged_release_json_is_refused(tmp_path, release, text, words):
+    with pytest.raises(InputError, match=words):
+        audit_paths([write_zip(tmp_path / "r.zip", {**release, "release.json": text})])
+
+
+def test_an_endless_path_is_refused(wheel):
+    with pytest.raises(InputError, match="limit of 1,024 characters"):
+        audit_paths([wheel({"a/" * 30_000 + "b": ""})])
+
+
+def test_what_holds_no_wheel_is_refused(tmp_path):
+    (tmp_path / "a.txt").touch()
+    for path in (tmp_path, tmp_path / "absent", tmp_path / "a.txt", write_zip(tmp_path / "e.zip", {})):
+        with pytest.raises(InputError):
+            audit_paths([path])
+
+
+def test_a_large_member_is_read_from_disk(wheel, monkeypatch):
+    monkeypatch.setattr(archive, "_MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(archive, "_WORTH_A_THREAD", 1)
+    assert alarms(audit_paths([wheel({"demo/a.dll": importer("dep.dll")})])) == {"error:dll-missing"}
