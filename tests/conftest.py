@@ -14,6 +14,19 @@ def packager():
     return run_packager
 
 
+@pytest.fixture
+def project(tmp_path):
+    from tests.support.project import Project
+
+    return Project(tmp_path / "my projé")
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PACKAGER_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
     """One folder for all the processes of a parallel run."""

@@ -1,0 +1,1 @@
+"""Times packager and its peers side by side: `make bench`."""

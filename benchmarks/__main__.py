@@ -1,0 +1,88 @@
+"""Runs the cases in turns, and prints their medians and the goals as Markdown."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks import cases, payloads
+from benchmarks.measure import Case
+
+_COLD = "cold, from a folder"
+_LARGE = {
+    "ten times the payload": payloads.write_tenfold,
+    "6 GB, one member over 4 GiB": payloads.write_huge,
+    "70,000 files": payloads.write_many,
+}
+_TIME_GOALS = (
+    (_COLD, "hatchling", 0.30),
+    (_COLD, "uv_build", 0.55),
+    ("cold, from a zip", "hatchling", 0.15),
+    ("nothing changed", "hatchling", 0.05),
+    ("one DLL changed", "hatchling", 0.10),
+    ("ten times the payload", _COLD, 11),
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each case; the large ones run once")
+    parser.add_argument("--no-peers", action="store_true", help="time packager alone")
+    parser.add_argument("--no-large", action="store_true", help="skip the cases that need 15 GB of disk")
+    args = parser.parse_args()
+    # A child's peak memory starts at its parent's, so the payloads are written by another process.
+    with tempfile.TemporaryDirectory(prefix="packager-bench-") as folder, ProcessPoolExecutor(1) as writer:
+        work = Path(folder)
+        writer.submit(cases.write_project, work).result()
+        files = payloads.files_in(work / "bench")
+        size = sum(path.stat().st_size for path in files)
+        print(
+            f"{size / 1e6:.0f} MB in {len(files)} files; {os.cpu_count()} cores; Python {sys.version.split()[0]}\n"
+        )
+        ours = cases.packager_cases(work)
+        peers = [] if args.no_peers else cases.peer_cases(work)
+        for case in (ours + peers) * args.runs:
+            _run(case)
+        for name, write in () if args.no_large else _LARGE.items():
+            writer.submit(write, work / "bench", work / "large").result()
+            ours.append(cases.packager_case(name, work, "large"))
+            _run(ours[-1])
+            shutil.rmtree(work / "large")
+    print(*_table({case.name: case for case in ours}, {case.name: case for case in peers}), sep="\n")
+
+
+def _run(case: Case) -> None:
+    case.run()
+    print(f"{case.name}: {case.walls[-1]:.2f} s", file=sys.stderr)
+
+
+def _table(ours: Mapping[str, Case], peers: Mapping[str, Case]) -> Iterator[str]:
+    yield "| Case | Wall s (range) | CPU s | Peak MiB | Wheel MB |\n|---|---|---|---|---|"
+    everything = {**ours, **peers}
+    for name, case in everything.items():
+        spread = f" ({min(case.walls):.2f} to {max(case.walls):.2f})" if len(case.walls) > 1 else ""
+        size = f"{case.output_bytes / 1e6:.1f}" if case.output else ""
+        label = f"packager: {name}" if name in ours else name
+        yield f"| {label} | {case.wall:.2f}{spread} | {case.cpu:.2f} | {case.peak_mib:.0f} | {size} |"
+    goals = [
+        (f"Time, {name} / {base}", everything[name].wall / everything[base].wall, limit)
+        for name, base, limit in _TIME_GOALS
+        if name in everything and base in everything
+    ]
+    if peers:
+        goals.append(
+            ("Wheel size / hatchling", ours[_COLD].output_bytes / peers["hatchling"].output_bytes, 1.045)
+        )
+    goals.append(("Peak MiB, the worst case", max(case.peak_mib for case in ours.values()), 200))
+    goals.append(("Seconds for --help", ours["--help"].wall, 0.2))
+    yield "\n| Goal | Measured | At most | |\n|---|---|---|---|"
+    for goal, measured, limit in goals:
+        yield f"| {goal} | {measured:.4g} | {limit} | {'met' if measured <= limit else 'missed'} |"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""The commands that are compared."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import payloads
+from benchmarks.measure import Case
+
+_TOOLS = Path(sys.executable).parent
+_PYPROJECT = """
+[project]
+name = "bench"
+version = "1.0"
+
+[tool.hatch.build.targets.wheel]
+packages = ["bench"]
+artifacts = ["*"]  # or it drops the .pyd files
+
+[tool.uv.build-backend]
+module-root = ""
+"""
+_HATCHLING = "import sys; from hatchling.build import build_wheel; build_wheel(sys.argv[1])"
+_WITH_ZLIB_NG = "import zipfile; from zlib_ng import zlib_ng as z; zipfile.zlib, zipfile.crc32 = z, z.crc32; "
+
+
+def write_project(work: Path) -> None:
+    payloads.write_real(work / "bench")
+    (work / "pyproject.toml").write_text(_PYPROJECT, encoding="utf-8")
+    shutil.copy(Path(__file__).with_name("recipe.toml"), work)
+    shutil.make_archive(str(work / "bench"), "zip", work, "bench")
+
+
+def packager_case(
+    name: str, work: Path, source: str, *options: str, prepare: Callable[[], object] | None = None
+) -> Case:
+    """Unless `prepare` is given, the cache and the output folder start empty."""
+    command = ["build", "--recipe", "recipe.toml", "--out", "out", "--source", f"payload={source}", *options]
+    return Case(
+        name,
+        [_TOOLS / "packager", *command],
+        work,
+        prepare or (lambda: _remove(work / "cache", work / "out")),
+        "out/wheels/*.whl",
+        {"PACKAGER_CACHE_DIR": str(work / "cache")},
+    )
+
+
+def packager_cases(work: Path) -> list[Case]:
+    """In an order in which each finds the cache that it needs."""
+    return [
+        Case("--help", [_TOOLS / "packager", "--help"], work),
+        packager_case("cold, --fast", work, "bench", "--fast"),
+        packager_case("cold, from a zip", work, "bench.zip"),
+        packager_case("cold, from a folder", work, "bench"),
+        packager_case("nothing changed", work, "bench", prepare=lambda: None),
+        packager_case(
+            "one DLL changed", work, "bench", prepare=lambda: payloads.change_one_dll(work / "bench")
+        ),
+    ]
+
+
+def peer_cases(work: Path) -> list[Case]:
+    def peer(name: str, *command: str | Path, out: str = "peer") -> Case:
+        def prepare() -> None:
+            _remove(work / out)
+            (work / out).mkdir()
+
+        return Case(name, [*command, out], work, prepare, f"{out}/*.whl")
+
+    # hatchling calls the wheel pure, and delvewheel wants the platform in its name.
+    wheel = "bench-1.0-cp314-cp314-win_amd64.whl"
+    absent = "OpenCL.dll:ze_loader.dll:msvcp140*.dll"
+    options = ("--analyze-existing", "--ignore-existing", "--exclude", absent, "--wheel-dir")
+    delvewheel = peer("delvewheel repair", _TOOLS / "delvewheel", "repair", wheel, *options, out="repaired")
+    delvewheel.prepare = lambda: next(work.glob("peer/*.whl")).replace(work / wheel)
+    return [
+        peer("uv_build", _TOOLS / "uv-build", "build-wheel"),
+        peer("hatchling with zlib-ng", sys.executable, "-c", _WITH_ZLIB_NG + _HATCHLING),
+        peer("hatchling", sys.executable, "-c", _HATCHLING),
+        delvewheel,
+    ]
+
+
+def _remove(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,54 @@
+"""Times whole processes. Linux only, for the units of `ru_maxrss`."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class Case:
+    name: str
+    command: Sequence[str | Path]
+    folder: Path
+    prepare: Callable[[], object] = lambda: None
+    """Runs before each timed run, untimed."""
+    output: str = ""
+    """A pattern for the wheel that it makes."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    walls: list[float] = field(default_factory=list)
+    cpus: list[float] = field(default_factory=list)
+    peak_mib: float = 0
+    output_bytes: int = 0
+
+    @property
+    def wall(self) -> float:
+        return statistics.median(self.walls)
+
+    @property
+    def cpu(self) -> float:
+        return statistics.median(self.cpus)
+
+    def run(self) -> None:
+        self.prepare()
+        # Otherwise this run would pay for writing out the last one's files.
+        os.sync()
+        with tempfile.TemporaryFile() as log:
+            start = time.perf_counter()
+            process = subprocess.Popen(
+                self.command, cwd=self.folder, env={**os.environ, **self.env}, stdout=log, stderr=log
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            self.walls.append(time.perf_counter() - start)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            if process.returncode:
+                log.seek(0)
+                raise SystemExit(f"{self.name} failed:\n{log.read().decode()[-6000:]}")
+        self.cpus.append(usage.ru_utime + usage.ru_stime)
+        self.peak_mib = max(self.peak_mib, usage.ru_maxrss / 1024)
+        if self.output:
+            self.output_bytes = next(self.folder.glob(self.output)).stat().st_size

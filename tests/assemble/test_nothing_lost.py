@@ -1,0 +1,195 @@
+"""Whatever happens to a build, the output folder holds one whole release, or is refused."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+
+from packager.assemble import build
+from packager.assemble.checksums import check_release_folder
+from packager.errors import CheckError
+from tests.support.cli import PACKAGER
+from tests.support.project import EVERYTHING, HEAD, WHEEL, codes, compressible, snapshot
+
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
+
+# Runs a build that sends itself a signal just before its Nth rename or write in the output folder.
+SIGNALLED_BUILD = """
+import os, sys
+from packager.cli.main import main
+number, left = int(sys.argv[1]), int(sys.argv[2])
+def watch(event, args):
+    global left
+    writes = event == "open" and isinstance(args[1], str) and set(args[1]) & set("wx")
+    if (writes or event == "os.rename") and str(args[0]).startswith("out"):
+        left -= 1
+        if left == 0:
+            os.kill(os.getpid(), number)
+sys.addaudithook(watch)
+sys.exit(main(["build", "--recipe", "demo.toml", "--out", "out"]))
+"""
+
+
+@pytest.fixture
+def releases(project):
+    """The output folder holds 1.0 and a file of the user's, and the recipe now makes 2.0."""
+    project.file("a.bin", compressible(200_000))
+    project.out.mkdir()
+    (project.out / "notes.txt").write_text("mine")
+    found = []
+    for version in ("2.0", "1.0"):
+        project.recipe(EVERYTHING, HEAD.replace('"1.0"', f'"{version}"'))
+        project.build()
+        found.insert(0, snapshot(project.out))
+    project.recipe(EVERYTHING, HEAD.replace('"1.0"', '"2.0"'))
+    return found
+
+
+def restore(project, files):
+    shutil.rmtree(project.out)
+    for name, data in files.items():
+        (project.out / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.out / name).write_bytes(data)
+
+
+def signalled_builds(project, old, number):
+    for step in count(1):
+        restore(project, old)
+        command = [sys.executable, "-c", SIGNALLED_BUILD, str(int(number)), str(step)]
+        done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+        if done.returncode == 0:
+            assert step > 8
+            return
+        yield done
+
+
+def test_stale_files_go_and_the_users_stay(project, releases):
+    (project.out / "wheels" / "theirs-1-py3-none-any.whl").write_text("mine too")
+    assert "wheel-foreign" in codes(project.build("--json"), "warning")
+    assert sorted(snapshot(project.out)) == [
+        *("SHA256SUMS", "demo_2.0.zip", "manifest.json", "notes.txt"),
+        *("wheels/demo-2.0-py3-none-win_amd64.whl", "wheels/theirs-1-py3-none-any.whl"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "SHA256SUMS", "demo_1.0.zip"])
+def test_a_file_that_someone_else_wrote_is_not_overwritten(project, name):
+    project.file("a.txt")
+    project.out.mkdir()
+    (project.out / name).write_text('{"mine": true}')
+    result = project.try_build()
+    assert (result.returncode, snapshot(project.out)) == (2, {name: b'{"mine": true}'})
+    assert "packager did not write it" in result.stderr
+
+
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+def test_an_interrupt_at_any_step_leaves_one_whole_release(project, releases, number):
+    outcomes = set()
+    for done in signalled_builds(project, releases[0], number):
+        assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+        outcomes.add(releases.index(snapshot(project.out)))
+    assert outcomes == {0, 1}
+
+
+@posix_only
+def test_a_kill_at_any_step_is_noticed_and_repaired(project, releases):
+    old, new = releases
+    refusals = 0
+    for _ in signalled_builds(project, old, signal.SIGKILL):
+        visible = {name: data for name, data in snapshot(project.out).items() if not name.startswith(".")}
+        assert all(data in (old.get(name), new.get(name)) for name, data in visible.items())
+        for archive in project.out.glob("*.zip") if visible not in releases else ():
+            with pytest.raises(CheckError, match="disagrees"):
+                check_release_folder(archive)
+            refusals += 1
+        project.build()
+        assert snapshot(project.out) == new
+    assert refusals
+
+
+@posix_only
+@pytest.mark.parametrize("limit", [100, 50_000])
+def test_a_full_disk_leaves_the_previous_release(project, releases, limit):
+    import resource
+
+    done = subprocess.run(
+        [*PACKAGER, "build", "--recipe", "demo.toml", "--out", "out"],
+        cwd=project.root,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert (done.returncode, snapshot(project.out)) == (3, releases[0])
+    assert "File too large" in done.stderr
+
+
+def test_a_file_that_cannot_be_replaced_rolls_the_others_back(project, releases, monkeypatch):
+    rename = os.replace
+
+    def refuse_the_last(source, destination):
+        if str(destination).endswith("SHA256SUMS"):
+            raise PermissionError(13, "in use by another process", str(destination))
+        rename(source, destination)
+
+    monkeypatch.setattr(os, "replace", refuse_the_last)
+    assert (project.try_build().returncode, snapshot(project.out)) == (3, releases[0])
+
+
+@pytest.mark.parametrize("size", [1000, 3_000_000])
+@pytest.mark.parametrize(
+    "change", [lambda data: data[::-1], lambda data: data + b"+", lambda data: data[:-1]]
+)
+def test_an_input_that_changes_during_the_build_stops_it(project, releases, monkeypatch, size, change):
+    data = os.urandom(size // 2).hex().encode()
+    path, audit = project.file("a.bin", data), build.audit_image
+    monkeypatch.setattr(build, "audit_image", lambda *args: (path.write_bytes(change(data)), audit(*args))[1])
+    result = project.try_build()
+    assert (result.returncode, snapshot(project.out)) == (2, releases[0])
+    assert "demo/a.bin changed during the build" in result.stderr
+
+    monkeypatch.undo()
+    path.write_bytes(data)
+    project.build()
+    assert project.shipped() == {"demo/a.bin": data}
+
+
+def test_builds_at_once_leave_one_whole_release(project):
+    for number in range(3):
+        project.file(f"{number}/a.bin", os.urandom(3_000_000))
+    builds = [
+        subprocess.Popen(
+            [
+                *PACKAGER,
+                "build",
+                "--recipe",
+                "demo.toml",
+                "--out",
+                "out",
+                f"--source=payload=payload/{number}",
+            ],
+            cwd=project.root,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        for number in range(3)
+    ]
+    assert [process.wait() for process in builds] == [0, 0, 0]
+    check_release_folder(project.out / "demo_1.0.zip")
+    assert sorted(snapshot(project.out)) == ["SHA256SUMS", "demo_1.0.zip", "manifest.json", WHEEL]
+
+
+@pytest.mark.parametrize("name", [WHEEL, "demo_1.0.zip", "manifest.json"])
+def test_a_damaged_output_is_refused_and_then_repaired(project, name):
+    project.file("a.txt")
+    project.build()
+    whole = snapshot(project.out)
+    (project.out / name).write_bytes(bytes(len(whole[name])))
+    with pytest.raises(CheckError, match=f"{name} has changed"):
+        check_release_folder(project.out / "demo_1.0.zip")
+    project.build()
+    assert snapshot(project.out) == whole

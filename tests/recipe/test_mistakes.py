@@ -1,0 +1,110 @@
+import pytest
+
+from tests.support.project import EVERYTHING, HEAD
+
+RECIPE = HEAD + EVERYTHING
+
+
+def problems(project, text):
+    project.recipe(text, head="")
+    result = project.try_build("--json")
+    assert result.returncode == 2, result
+    assert not project.out.exists()
+    return result.json()["findings"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message", "hint"),
+    [
+        ('include = ["**/*"]', 'inclde = ["**/*"]', "unknown key `wheels.files.inclde`", "`include`"),
+        ('name = "demo"', 'nmae = "demo"', "unknown key `wheels.nmae`", "`name`"),
+        ('path = "payload"', 'pth = "payload"', "unknown key `sources.payload.pth`", "`path`"),
+        ('package = "demo"', 'vendor = "shard"\npackage = "demo"', "shard", "'shared'"),
+        ('package = "demo"', 'package = "de-mo"', "not an importable name", "my_package"),
+        ('package = "demo"', 'requires = ["numpy >> 1"]\npackage = "demo"', "not a requirement", "numpy>="),
+        ('package = "demo"', 'license = "Free"\npackage = "demo"', "not an SPDX", "MIT"),
+        ('package = "demo"', 'summary = "a\\nRequires-Dist: b"\npackage = "demo"', "control character", ""),
+        ('package = "demo"', 'init = "absent.py"\npackage = "demo"', "no file absent.py", "folder"),
+        ('from = "payload"', 'from = "paylod"', "no source `paylod`", "`payload`"),
+        ('from = "payload"', 'optional = "yes"\nfrom = "payload"', "bad value: yes", "true or false"),
+        ('from = "payload"', 'to = "../up"\nfrom = "payload"', "leaves its folder", "relative"),
+        ('from = "payload"', 'kind = "gpu_data"\nfrom = "payload"', "payload kind", "`gpu-data`"),
+        ('from = "payload"', 'root = "bin\\tools"\nfrom = "payload"', "control character", "backslash"),
+        ('["**/*"]', '["k_{ach}.dll"]', "`{ach}` cannot be substituted", "`arch`"),
+        ('version = "1.0"', 'version = "one"', "not a version", "1.2.3"),
+        ('version = "1.0"', "version = 1.0.1", "not valid TOML", "quotes"),
+        ('version = "1.0"', "version = \u201c1.0\u201d", "not valid TOML", "curly"),
+        ('version = "1.0"', 'targets = ["strix-hallo"]\nversion = "1.0"', "strix-hallo", "`strix-halo`"),
+        ('version = "1.0"', 'launcher = "run.py"\nversion = "1.0"', "needs a provider", "[provider]"),
+        ('"win_amd64"', '"windows"', "not a platform tag", "win_amd64"),
+        ('"demo_{version}.zip"', '"../demo.zip"', "not a zip's name", ".zip"),
+        ('path = "payload"', 'path = "C:\\Users\\me"', "not valid TOML", "backslash"),
+        ('path = "payload"', 'same_as = "payload"', "same as itself", "path"),
+        ("schema = 1", "schema = 2", "schema 2", "newer packager"),
+        ("schema = 1", 'include = ["dmeo.toml"]\nschema = 1', "no file `dmeo.toml`", "`demo.toml`"),
+        ("[[wheels]]", "[wheels]", "one table", "[[wheels]]"),
+    ],
+)
+def test_a_mistake_gets_its_line_and_a_suggestion(project, old, new, message, hint):
+    (finding,) = problems(project, RECIPE.replace(old, new))
+    line = RECIPE[: RECIPE.index(old)].count("\n") + 1
+    assert finding["path"] == f"demo.toml:{line}"
+    assert message in finding["message"]
+    assert hint in finding["hint"]
+
+
+def test_the_line_is_that_of_the_item_in_a_long_list(project):
+    text = RECIPE.replace('["**/*"]', '[\n  "a",\n  # fine so far\n  "/b",\n  "c",\n]')
+    (finding,) = problems(project, text)
+    assert text.splitlines()[int(finding["path"].split(":")[1]) - 1] == '  "/b",'
+
+
+def test_all_mistakes_come_at_once_each_with_its_own_file(project):
+    (project.root / "more.toml").write_text('\n\n[external]\ndrivers = ["a.dll"]\n')
+    (project.root / "other.toml").write_text('[[waive]]\ncode = "dll-missing"\n')
+    found = problems(project, 'include = ["more.toml", "other.toml"]\n' + RECIPE)
+    assert [finding["path"] for finding in found] == ["more.toml:4", "other.toml:1"]
+    assert "`reason`" in found[1]["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (RECIPE.replace("schema = 1", ""), "does not give its format"),
+        (RECIPE.replace('python = "3.14"', ""), "lacks the key `python`"),
+        (HEAD, "no wheels"),
+        (RECIPE + EVERYTHING.replace('name = "demo"', 'name = "Demo"'), "already defined at demo.toml:12"),
+        (RECIPE.replace('path = "payload"', 'path = "a"\nenv = "B"'), "2 locations"),
+        (RECIPE.replace("**/*", "{arch}.dll"), "has no targets"),
+        (RECIPE.replace('package = "demo"', 'package = "demo"\nadopt = "payload"'), "adopted wheel cannot"),
+        (RECIPE + "#" * 300_000, "larger than the limit"),
+        ("a = " + "[" * 5000, "too deeply"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_other_refusals(project, text, message):
+    assert message in problems(project, text)[0]["message"]
+
+
+def test_a_legacy_code_page_is_named(project):
+    (project.root / "demo.toml").write_bytes((RECIPE + "# caf\xe9\n").encode("cp1252"))
+    result = project.try_build()
+    assert result.returncode == 2
+    assert "neither UTF-8 nor UTF-16" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["--source", "paylaod=x"], "did you mean `payload`"),
+        (["--source", "payload"], "NAME=PATH_OR_URL"),
+        (["--source", "payload=payloads"], "did you mean `payload`"),
+        (["--target", "gpt2=1153"], "not a GPU architecture"),
+        (["--jobs", "0"], "from 1 to 256"),
+        (["--sample"], "no source that --sample could replace"),
+    ],
+)
+def test_bad_flags(project, args, words):
+    result = project.try_build(*args)
+    assert result.returncode == 2
+    assert words in result.stderr

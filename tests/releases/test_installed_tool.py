@@ -1,0 +1,63 @@
+"""The tool works away from its checkout, with only its own dependencies."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.installers import run_module
+
+ROOT = Path(__file__).parents[2]
+
+
+def from_wheel(tmp_path):
+    run_module("build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)
+    return next((tmp_path / "dist").glob("*.whl"))
+
+
+def from_git(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "wheelhouse", "dist")
+    clone = shutil.copytree(ROOT, tmp_path / "clone", ignore=ignored)
+    for command in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m."],
+    ):
+        subprocess.run(["git", *command], cwd=clone, check=True, capture_output=True)
+    return f"git+{clone.as_uri()}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_the_installed_tool_builds_the_same_zip_from_an_empty_folder(source, sample_release, tmp_path):
+    venv, empty = tmp_path / "venv", tmp_path / "empty"
+    empty.mkdir()
+    run_module("venv", "--without-pip", venv)
+    run_module(
+        "pip", "--python", venv, "install", "--no-compile", "-c", ROOT / "constraints.txt", source(tmp_path)
+    )
+    tool = venv / ("Scripts" if os.name == "nt" else "bin") / "packager"
+    done = subprocess.run(
+        [tool, "build", "--release", "0.5.1", "--sample"], cwd=empty, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Using the bundled recipe" in done.stderr
+    assert (
+        empty / "wheelhouse" / "0.5.1+sample" / sample_release.name
+    ).read_bytes() == sample_release.read_bytes()
+    assert not [*venv.glob("**/site-packages/recipes"), *venv.glob("**/site-packages/verify")]
+
+
+def test_help_imports_no_third_party_package():
+    script = """import sys
+from packager.cli.main import main
+try:
+    main(["--help"])
+finally:
+    print(*{name.split(".")[0] for name in sys.modules if name[0] != "_"} - sys.stdlib_module_names, file=sys.stderr)
+"""
+    done = subprocess.run([sys.executable, "-S", "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.split()) == (0, ["packager"])
