@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class Gatherer:
         self.release: ReleaseInfo | None = None
         self._scratch = scratch
         self._wheels: dict[str, _Found] = {}
-        self._release_place = ""
+        self._release_place = self._outermost = ""
         self._members = self._expanded = self._copies = 0
 
     @property
@@ -78,6 +79,9 @@ class Gatherer:
     def _add_file(self, path: Path, filename: str, place: str, depth: int, sha256: str = "") -> bool:
         """Return whether it gave a wheel or a finding."""
         if _is_wheel(filename):
+            if depth:
+                with suppress(FormatError):  # Reading the wheel will report it.
+                    self._spend(checked_entries(path, place)[0], place, is_outermost=False)
             self._add_wheel(filename, _Found(path, place, sha256 or sha256_of(path)))
             return True
         if depth == MAX_ZIP_DEPTH:
@@ -98,9 +102,7 @@ class Gatherer:
 
     def _add_zip(self, path: Path, place: str, depth: int) -> bool:
         entries, faults = checked_entries(path, place)
-        self._members += len(entries)
-        self._expanded += sum(entry.size for entry in entries)
-        check_limits(place, self._members, self._expanded)
+        self._spend(entries, place, is_outermost=depth == 1)
         files = [entry for entry in entries if not entry_path(entry).endswith("/") and entry_path(entry)]
         archives = {entry for entry in files if _is_archive(entry_path(entry).rpartition("/")[2])}
         archives = {entry for entry in archives if _is_wheel(entry.name)} or archives
@@ -126,6 +128,14 @@ class Gatherer:
         if release:
             self._add_release(release, wheels, place)
         return found
+
+    def _spend(self, entries: list[ZipEntry], place: str, *, is_outermost: bool) -> None:
+        """The limits hold for a zip and all within it together, or nesting would multiply them."""
+        if is_outermost:
+            self._outermost, self._members, self._expanded = place, 0, 0
+        self._members += len(entries)
+        self._expanded += sum(entry.size for entry in entries)
+        check_limits(self._outermost, self._members, self._expanded)
 
     def _check_names(self, files: list[ZipEntry], place: str) -> None:
         counts = Counter(entry_path(entry).lower() for entry in files)

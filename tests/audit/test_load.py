@@ -146,6 +146,14 @@ def test_a_damaged_release_json_is_refused(tmp_path, release, text, words):
         audit_paths([write_zip(tmp_path / "r.zip", {**release, "release.json": text})])
 
 
+def test_limits_count_all_that_is_inside_a_zip(tmp_path, wheel, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_MEMBERS", 7)
+    wheels = [wheel({}, name) for name in ("a", "b")]
+    assert audit_paths(wheels).findings == ()
+    with pytest.raises(InputError, match=r"r\.zip has 8 members"):
+        audit_paths([write_zip(tmp_path / "r.zip", {path.name: path.read_bytes() for path in wheels})])
+
+
 def test_an_endless_path_is_refused(wheel):
     with pytest.raises(InputError, match="limit of 1,024 characters"):
         audit_paths([wheel({"a/" * 30_000 + "b": ""})])

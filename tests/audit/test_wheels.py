@@ -81,7 +81,11 @@ def test_long_paths_say_what_is_left(audit):
         (lambda m: m.pop("demo/a.txt"), "absent"),
         (lambda m: m.pop(RECORD), "no RECORD"),
         (lambda m: m.update({RECORD: m[RECORD].replace(b",11", b",12")}), "size"),
-        (lambda m: m.update({RECORD: m[RECORD].replace(b"sha256", b"md5")}), "no hash as strong"),
+        (lambda m: m.update({RECORD: m[RECORD].replace(b"sha256", b"md5")}), "SHA-256 or stronger"),
+        (
+            lambda m: m.update({RECORD: m[RECORD].replace(record_hash(b"hello world").encode(), b"")}),
+            "no hash",
+        ),
         (lambda m: m.update({RECORD: b"\xff,,,"}), "not UTF-8 lines"),
     ],
 )

@@ -108,8 +108,10 @@ def _rows(record: Member) -> dict[str, list[tuple[str, str]]]:
 
 def _row_fault(member: Member, claimed: str, size: str) -> str | None:
     algorithm, _, encoded = claimed.partition("=")
+    if not claimed:
+        return "RECORD gives the file no hash"
     if algorithm not in _STRONG_HASHES:
-        return "RECORD gives the file no hash as strong as SHA-256"
+        return "RECORD's hash of the file is not SHA-256 or stronger"
     if base64.urlsafe_b64encode(_digest(member, algorithm)).decode().rstrip("=") != encoded.rstrip("="):
         return "the file does not have the hash that RECORD gives"
     return "the file does not have the size that RECORD gives" if size not in ("", str(member.size)) else None

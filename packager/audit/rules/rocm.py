@@ -67,7 +67,7 @@ def _tensile_folder(files: list[InstalledFile], targets: list[str]) -> Iterator[
             "error",
             f"{folder} has no index for {listed(missing, 30, 'or')}, "
             f"only for {listed(sorted(indexed), 12) or 'nothing'}",
-            f"ship TensileLibrary_lazy_{missing[0]}.dat and its code objects, from an SDK built for them",
+            f"ship TensileLibrary_lazy_{missing[0]}.dat and its code objects, from an SDK that has them",
             data_folder(place.member.name),
         )
     for arch in targets or sorted(indexed):
