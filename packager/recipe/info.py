@@ -83,6 +83,8 @@ class Policy(Strict):
     targets: tuple[Target, ...] = ()
     driver: tuple[str, ...] = ()
     """Patterns for libraries that the machine supplies and that must not be shipped."""
+    dependency: tuple[str, ...] = ()
+    """Patterns for libraries that a required distribution supplies, which is no part of the release."""
     preloaded: tuple[str, ...] = ()
     """Patterns for shipped libraries that are already loaded when their importers need them."""
     binaries: tuple[Binary, ...] = ()
@@ -110,5 +112,7 @@ class ReleaseInfo(Strict):
     policy: Policy = Field(default_factory=Policy)
     helpers: tuple[str, ...] = ()
     """Requirements of the scripts in the archive, which no wheel declares."""
+    indexes: tuple[str, ...] = ()
+    """Package indexes that pip needs besides its own."""
     suite: str | None = None
     """The name of the suite that every target must pass before publication."""
