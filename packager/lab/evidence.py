@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
 from datetime import UTC
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -32,6 +31,7 @@ Step = Literal[
     "benchmark",
     "speed",
 ]
+MeasureName = Literal["tokens_per_second", "first_token_ms", "memory_mb"]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 MACHINE_STEPS: tuple[Step, ...] = ("archive", "machine", "install", "doctor", "numbers")
@@ -88,11 +88,11 @@ class Model(Strict):
     """The benchmark that it suits."""
     path: str
     fingerprint: str
-    """A hash of its files' names and sizes, which tells a changed model from a changed release."""
+    """A hash of its weight files' names and sizes, which tells a changed model from a changed release."""
 
 
 class Measure(Strict):
-    name: Literal["tokens_per_second", "first_token_ms", "memory_mb"]
+    name: MeasureName
     median: Finite
     spread: Finite
     """The standard error of the median, or 0 where the benchmark gave one figure."""
@@ -139,6 +139,8 @@ class Evidence(Strict):
     started: AwareDatetime
     finished: AwareDatetime
     machine: Machine
+    given: tuple[str, ...] = ()
+    """The models and the image, as the host was given them."""
     models: tuple[Model, ...] = ()
     checks: tuple[Check, ...]
 
@@ -166,19 +168,31 @@ class Evidence(Strict):
     @property
     def problem(self) -> str | None:
         """Why it is not a pass: the first failure, or else the first step that did not run."""
-        unfine = [check for check in self.checks if not check.is_fine]
-        if first := min(unfine, key=lambda check: check.status != "failed", default=None):
-            return f"{first.title}: {first.summary}"
-        return next((f"{title} did not run" for title in self._absent_steps()), None)
+        unfine = [check for check in self.all_checks if not check.is_fine]
+        first = min(unfine, key=lambda check: check.status != "failed", default=None)
+        return f"{first.title}: {first.summary}" if first else None
 
-    def _absent_steps(self) -> Iterator[str]:
+    @property
+    def all_checks(self) -> tuple[Check, ...]:
+        """The checks, and then one for each step that the suite needs and that never started."""
+        absent = (
+            Check(step=step, model=model, benchmark=label, status="not run", summary="it did not run")
+            for step, model, label in self._absent_steps()
+        )
+        return (*self.checks, *absent)
+
+    def _absent_steps(self) -> list[tuple[Step, str | None, str | None]]:
         present = {(check.step, check.model, check.benchmark) for check in self.checks}
         needed: list[tuple[Step, str | None, str | None]] = [(step, None, None) for step in MACHINE_STEPS]
-        for label in (benchmark.label for benchmark in self.suite.benchmarks):
-            for model in [check.model for check in self.checks if check.benchmark == label] or [None]:
-                needed += [(step, model, label) for step in BENCHMARK_STEPS]
-                needed += [(step, model, None) for step in MODEL_STEPS]
-        return (", ".join(filter(None, key)) for key in needed if key not in present)
+        for benchmark in self.suite.benchmarks:
+            names = [check.model for check in self.checks if check.benchmark == benchmark.label]
+            names += [
+                model.name for model in self.models if model.kind == benchmark.kind and not benchmark.models
+            ]
+            for name in names or [None]:
+                needed += [(step, name, None) for step in MODEL_STEPS if name]
+                needed += [(step, name, benchmark.label) for step in BENCHMARK_STEPS]
+        return [key for key in dict.fromkeys(needed) if key not in present]
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": 1, "kind": self.kind, "status": self.status, **self.model_dump(mode="json")}

@@ -12,6 +12,14 @@ def markdown_results(verdict: Verdict) -> str:
     return "\n".join(_table(table) for table in (results_table(verdict), speed_table(verdict)) if table.rows)
 
 
+def markdown_summary(verdict: Verdict) -> str:
+    archive = verdict.archive
+    title = f"## Verification of {markdown_text(archive.version)}"
+    return (
+        f"{title}\n\n{markdown_text(archive.name)}, SHA-256 `{archive.sha256}`\n\n{markdown_results(verdict)}"
+    )
+
+
 def markdown_text(text: str) -> str:
     """One line that shows as it is: no markup, link, mention or issue reference."""
     line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())

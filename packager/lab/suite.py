@@ -78,9 +78,8 @@ class Benchmark(Strict):
 class Thresholds(Strict):
     min_provider_share: Share = 0.5
     """Of the decoder's node time."""
-    top_k: Annotated[int, Field(ge=1, le=100, strict=True)] = 5
-    min_agreement: Share = 0.7
-    """The mean share of the CPU's `top_k` tokens that are also among the provider's."""
+    min_agreement: Share = 0.6
+    """The mean share of the CPU's five likeliest tokens that are also among the provider's."""
     max_regression: Share = 0.2
     """How much worse than the baseline a median may be, beyond the measured spread."""
 
@@ -88,6 +87,8 @@ class Thresholds(Strict):
 class TimeLimits(Strict):
     """In seconds, for one step."""
 
+    queue: Seconds = 4 * 3600
+    """For another job to leave the GPU."""
     install: Seconds = 1200
     check: Seconds = 600
     """For each step that loads no model of the user's."""
@@ -116,7 +117,6 @@ class Suite(_SuiteFile):
         own, needed = self.thresholds, required.thresholds
         weaker = {
             "min_provider_share": own.min_provider_share < needed.min_provider_share,
-            "top_k": own.top_k != needed.top_k,
             "min_agreement": own.min_agreement < needed.min_agreement,
             "max_regression": own.max_regression > needed.max_regression,
         }

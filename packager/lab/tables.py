@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from packager.lab.evidence import Evidence, Measure
+from packager.lab.evidence import Evidence, Measure, MeasureName
 from packager.lab.verdict import TargetVerdict, Verdict
 
-MEASURE_TITLES = {
+MEASURE_TITLES: dict[MeasureName, str] = {
     "tokens_per_second": "Tokens/s",
     "first_token_ms": "First token, ms",
     "memory_mb": "Peak RAM, MiB",
@@ -39,9 +39,11 @@ def rows_of(verdict: Verdict) -> list[Row]:
     return rows + [Row(run.target, run, None) for run in verdict.runs if run.target not in names]
 
 
-def results_table(verdict: Verdict) -> Table:
+def results_table(verdict: Verdict, *, reasons: bool = True) -> Table:
     header = ("Target", "Result", "Kind", "Host", "GPU", "Hardware evidence")
-    return Table(header, tuple((row.label, *_run_cells(row.run), _proof(row)) for row in rows_of(verdict)))
+    return Table(
+        header, tuple((row.label, *_run_cells(row.run), _proof(row, reasons)) for row in rows_of(verdict))
+    )
 
 
 def speed_table(verdict: Verdict) -> Table:
@@ -50,7 +52,7 @@ def speed_table(verdict: Verdict) -> Table:
         for check in row.run.checks if row.run else ():
             if row.run and check.measures:
                 cells = {measure.name: _measure_cell(measure) for measure in check.measures}
-                figures = (cells.get(name, "-") for name in MEASURE_TITLES)  # type: ignore[call-overload]
+                figures = (cells.get(name, "-") for name in MEASURE_TITLES)
                 rows.append((row.label, row.run.kind, check.model or "", check.benchmark or "", *figures))
     return Table(("Target", "Kind", "Model", "Benchmark", *MEASURE_TITLES.values()), tuple(rows), (4, 5, 6))
 
@@ -75,7 +77,9 @@ def _run_cells(run: Evidence | None) -> tuple[str, str, str, str]:
     return run.status, kind, run.machine.host, (gpu.arch or gpu.name) if gpu else "-"
 
 
-def _proof(row: Row) -> str:
+def _proof(row: Row, reasons: bool) -> str:
     if row.verdict is None:
         return "-"
-    return "yes" if row.verdict.verified else f"no: {row.verdict.reason}"
+    if row.verdict.verified:
+        return "yes"
+    return f"no: {row.verdict.reason}" if reasons else "no"

@@ -1,0 +1,123 @@
+"""The machines to verify on, and the lab file that lists them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from packager.errors import InputError
+from packager.findings import Finding
+from packager.recipe.info import ReleaseInfo, Strict, Text
+from packager.recipe.targets import target_key
+from packager.recipe.toml_file import BACKSLASH_HINT, Place, load_toml, suggest
+from packager.recipe.values import parse_arch
+
+# cmd.exe and PowerShell quote differently, so the one path in the command must need no quotes.
+_PLAIN_WINDOWS_PATH = re.compile(r"(~[/\\]|[A-Za-z]:[/\\])?[A-Za-z0-9_.][A-Za-z0-9_./\\-]*")
+
+
+def _no_control_characters(value: object) -> object:
+    if isinstance(value, str) and re.search(r"[\x00-\x1f]", value):
+        raise ValueError(f"{value!r} has a control character", BACKSLASH_HINT)
+    return value
+
+
+Line = Annotated[Text, BeforeValidator(_no_control_characters)]
+Lines = Annotated[
+    tuple[Line, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class _HostTable(Strict):
+    target: Line | None = None
+    """By default whichever the GPU turns out to be. A lab file must name it."""
+    models: Lines = ()
+    """Folders on the host."""
+    image: Line | None = None
+    python: Lines = ()
+    """A program, or a list with its arguments. By default like `py -3.14` or `python3.14`."""
+    env: dict[Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")], str] = Field(default_factory=dict)
+    transport: Line = "ssh"
+    address: Line | None = None
+    """By default the host's name, which may be an alias in the ssh config."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    user: Line | None = None
+    identity_file: Line | None = None
+    known_hosts: Line | None = None
+    ssh_config: Line | None = None
+    workdir: Line = "packager-lab"
+    """On the host. A relative one starts at the user's home."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """For a transport that a plugin provides."""
+
+
+class Host(_HostTable):
+    name: str
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*self.models, self.image) if self.image else self.models
+
+
+class _LabFile(Strict):
+    schema_version: Literal[1] = Field(alias="schema")
+    defaults: _HostTable = Field(default_factory=_HostTable)
+    hosts: dict[Line, _HostTable] = Field(min_length=1, max_length=256)
+
+
+def release_target(word: str, info: ReleaseInfo) -> str:
+    """The name of the target that `word` means: its name, its label, or an architecture that only it has."""
+    targets, key = info.policy.targets, target_key(word)
+    if not targets:
+        try:
+            return parse_arch(word)
+        except ValueError as error:
+            raise InputError(*error.args) from error
+    named = [target.name for target in targets if key in (target.name, target_key(target.label))]
+    matches = named or [target.name for target in targets if key == target.arch]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(f"`{word}` could be {' or '.join(matches)}", "give the target's name")
+    hint = suggest(word, [target.name for target in targets], "release's targets")
+    raise InputError(f"`{word}` is not a target of release {info.version}", hint)
+
+
+def read_lab(path: Path, info: ReleaseInfo) -> tuple[Host, ...]:
+    lab, top = load_toml(path, _LabFile)
+    hosts, problems = [], []
+    for name, table in lab.hosts.items():
+        values = {**lab.defaults.model_dump(), **table.model_dump(exclude_unset=True)}
+        values["env"] = lab.defaults.env | table.env
+        place = top.at("hosts", name)
+        problems += _settle(name, values, place, info)
+        hosts.append(Host(name=name, **values))
+    if problems:
+        raise InputError.from_findings(problems)
+    return tuple(hosts)
+
+
+def _settle(name: str, values: dict[str, Any], place: Place, info: ReleaseInfo) -> list[Finding]:
+    """Resolve the target and the controller's own files in `values`, and return what is wrong."""
+    problems = [
+        place.problem(f"the host `{name}` has no `{key}`", f"add `{key} = ...` to it, or under [defaults]")
+        for key in ("target", "models")
+        if not values[key]
+    ]
+    if values["target"]:
+        try:
+            values["target"] = release_target(values["target"], info)
+        except InputError as error:
+            problems.append(place.at("target").problem(error.message, error.hint))
+    for key in ("identity_file", "known_hosts", "ssh_config"):
+        if values[key]:
+            file = place.file.absolute().parent / Path(values[key]).expanduser()
+            values[key] = str(file)
+            if not file.is_file():
+                problems.append(place.at(key).problem(f"`{key}` names {file}, which is not a file"))
+    over_ssh_to_windows = values["transport"] == "ssh" and info.platform.startswith("win")
+    if over_ssh_to_windows and not _PLAIN_WINDOWS_PATH.fullmatch(values["workdir"]):
+        message = f"the workdir of `{name}` must be a plain path, with no spaces or symbols"
+        problems.append(place.at("workdir").problem(message, "write it like 'D:/packager-lab'"))
+    return problems

@@ -1,0 +1,120 @@
+"""Turns what an agent prints into evidence, as it arrives."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from packager.lab.evidence import NO_TARGET, Check, Evidence, Machine, Model, Subject
+from packager.lab.hosts import Host
+from packager.lab.speed import judge_speed
+from packager.lab.suite import Suite
+from packager.lab.transport import TransportError
+from packager.progress import Progress
+
+_EVENT_PREFIX = b"packager-event "
+_MOST_OUTPUT_BYTES = 48 << 20
+# A file name that is not UTF-8 arrives as half a surrogate pair, which no output could encode.
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Recorder:
+    """One attempt on one host."""
+
+    def __init__(
+        self, host: Host, archive: Subject, suite: Suite, baselines: Sequence[Evidence], progress: Progress
+    ) -> None:
+        now = datetime.now(UTC)
+        self._evidence = Evidence(
+            schema=1,
+            archive=archive,
+            target=host.target or NO_TARGET,
+            suite=suite,
+            started=now,
+            finished=now,
+            machine=Machine(host=host.name),
+            given=host.inputs,
+            checks=(),
+        )
+        self._baselines, self._progress = baselines, progress
+        self._running: dict[str, Any] = {"step": "archive"}
+        self._pending, self._received = bytearray(), 0
+        self._other_output: deque[str] = deque(maxlen=40)
+        self._is_finished = False
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the outcome is known, so that losing the host now is no reason to run again."""
+        return self._is_finished or self._evidence.status == "failed"
+
+    def receive(self, chunk: bytes) -> None:
+        self._received += len(chunk)
+        if self._received > _MOST_OUTPUT_BYTES:
+            raise TransportError("agent-failed", f"the host printed more than {_MOST_OUTPUT_BYTES >> 20} MiB")
+        self._pending += chunk
+        if b"\n" in chunk:
+            *lines, self._pending = self._pending.split(b"\n")
+            for line in lines:
+                self._read_line(bytes(line).strip())
+
+    def finish(self, fault: TransportError | None) -> Evidence:
+        if not self._is_finished:
+            output = [*self._other_output, self._pending.decode("utf-8", "replace").strip()[:400]]
+            lines = [line for line in output if line]
+            said = f": {' '.join(lines[-2:])}" if lines else ", and printed no reason"
+            hint = "check the host's `python`, and that the host runs the system that the release is for"
+            fault = fault or TransportError("agent-failed", f"the agent stopped early{said}", hint)
+            outcome: dict[str, Any] = {"summary": fault.message, "code": fault.code, "hint": fault.hint}
+            self._add(Check(**self._running, **outcome, status="not run", log="\n".join(lines)))
+        return self._evidence.model_copy(update={"finished": datetime.now(UTC)})
+
+    def _read_line(self, line: bytes) -> None:
+        if not line.startswith(_EVENT_PREFIX):
+            if line:  # A login script's greeting, or the reason why Python did not start.
+                self._other_output.append(line[:400].decode("utf-8", "replace"))
+            return
+        try:
+            text = json.dumps(json.loads(line.removeprefix(_EVENT_PREFIX)), ensure_ascii=False)
+            fields = json.loads(_LONE_SURROGATE.sub("\ufffd", text))
+            self._handle(fields.pop("event"), fields)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            reason = str(error).partition("\n")[0]
+            raise TransportError("agent-failed", f"the agent's report cannot be read: {reason}") from error
+
+    def _handle(self, event: str, fields: dict[str, Any]) -> None:
+        evidence = self._evidence
+        index = fields.pop("index", None)
+        if event == "started":
+            title = Check(**fields, status="not run", summary="").title
+            self._running = fields
+            if fields["step"] in ("install", "placement", "benchmark"):
+                self._say(f"{title} ...")
+        elif event == "waiting":
+            self._say("waiting for another job to leave the GPU")
+        elif event == "machine":
+            self._update(machine=Machine(**{**evidence.machine.model_dump(), **fields}))
+        elif event == "target":
+            machine = evidence.machine.model_copy(update={"is_target": True})
+            self._update(target=str(fields["name"]), machine=machine)
+        elif event == "model":
+            self._update(models=(*evidence.models, Model(**fields)))
+        elif event == "check":
+            self._add(check := Check(**fields))
+            if check.step == "benchmark" and check.status == "passed":
+                self._add(judge_speed(check, evidence.suite.benchmarks[index], evidence, self._baselines))
+        elif event == "broken":
+            self._other_output.extend(fields["traceback"].splitlines())
+        elif event == "finished":
+            self._is_finished = True
+
+    def _add(self, check: Check) -> None:
+        self._update(checks=(*self._evidence.checks, check))
+        self._say(f"{check.title}: {check.status}: {check.summary}")
+
+    def _update(self, **fields: object) -> None:
+        self._evidence = self._evidence.model_copy(update=fields)
+
+    def _say(self, text: str) -> None:
+        self._progress.say(f"{self._evidence.machine.host}: {text}")

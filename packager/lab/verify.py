@@ -1,0 +1,213 @@
+"""Runs an archive on all the hosts at once, and keeps what each one saw."""
+
+import asyncio
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packager.errors import InputError, MachineError
+from packager.files import display_path, sha256_of, write_atomically
+from packager.lab import local, ssh
+from packager.lab.evidence import Evidence, Subject, load_evidence, save_evidence
+from packager.lab.hosts import Host, release_target
+from packager.lab.html import html_report
+from packager.lab.job import Job, LargeFile, prepare_job
+from packager.lab.junit import junit_xml
+from packager.lab.recorder import Recorder
+from packager.lab.speed import judge_speed
+from packager.lab.suite import Suite
+from packager.lab.transport import Transport, TransportError
+from packager.lab.verdict import Verdict, judge_subject
+from packager.plugins import provided
+from packager.progress import SILENT, Progress
+from packager.recipe.info import ReleaseInfo
+from packager.recipe.toml_file import suggest
+
+REPORT_NAME = "report.html"
+JUNIT_NAME = "junit.xml"
+_RETRY_DELAYS_SECONDS = (1, 4)
+_SAMPLE_MODELS = ("tiny-text-external", "tiny-vlm-qwen2_5_vl")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    runs: tuple[Evidence, ...]
+    """One for each host that was asked for."""
+    verdict: Verdict
+    """On all the evidence in the folder."""
+
+
+def this_machine(
+    info: ReleaseInfo,
+    *,
+    models: Sequence[Path] = (),
+    image: Path | None = None,
+    target: str | None = None,
+    python: str | None = None,
+    wine: bool = False,
+) -> Host:
+    """The host for a run here. A sample release gets the tiny models and the image that it is not given."""
+    local.check_platform(info, wine=wine)
+    for model in models:
+        if not (model / "genai_config.json").is_file():
+            problem = "has no genai_config.json" if model.is_dir() else "is not a folder"
+            hint = "give the folder of a model made for ONNX Runtime GenAI"
+            raise InputError(f"the model {display_path(model)} {problem}", hint)
+    if image and not image.is_file():
+        raise InputError(f"there is no image at {display_path(image)}")
+    if info.sample and not (models and image):
+        from packager.sample.models import cached_models
+
+        tiny = cached_models()
+        models, image = models or [tiny / name for name in _SAMPLE_MODELS], image or tiny / "image.png"
+    if not models:
+        raise InputError("no model was given", "add --model DIR for each model, and --image FILE for a VLM")
+    return Host(
+        name="wine" if wine else platform.node() or "localhost",
+        transport="wine" if wine else "local",
+        target=release_target(target, info) if target else None,
+        models=tuple(str(model.absolute()) for model in models),
+        image=str(image.absolute()) if image else None,
+        python=(python,) if python else (),
+    )
+
+
+def read_baselines(places: Sequence[Path]) -> tuple[Evidence, ...]:
+    for place in places:
+        if not any(run.status == "passed" for run in load_evidence(place)):
+            hint = "give the evidence folder of an earlier release, or one of its files"
+            raise InputError(f"the baseline {display_path(place)} holds no evidence of a passing run", hint)
+    return load_evidence(*places)
+
+
+def verify(
+    archive: Path,
+    info: ReleaseInfo,
+    hosts: Sequence[Host],
+    suite: Suite,
+    folder: Path,
+    *,
+    baselines: Sequence[Evidence] = (),
+    resume: bool = False,
+    progress: Progress = SILENT,
+) -> Outcome:
+    """Write each host's evidence and the reports to `folder`. With `resume`, earlier passes are kept."""
+    transports = _transports_for(hosts)
+    _check_request(info, suite, folder)
+    file = LargeFile(archive, sha256_of(archive))
+    subject = Subject.of(archive.name, file.sha256, info)
+    earlier = load_evidence(folder)
+    runs: dict[str, Evidence] = {}
+    for host in hosts if resume else ():
+        if kept := _earlier_pass(host, subject, suite, earlier, baselines):
+            progress.say(f"{host.name}: already passed; --again runs it anyway")
+            runs[host.name] = kept
+
+    async def run_host(host: Host, job: Job) -> None:
+        runs[host.name] = await _run_with_retries(
+            transports[host.name], host, job, subject, baselines, progress
+        )
+        save_evidence(runs[host.name], folder)
+
+    async def run_all(job: Job) -> None:
+        await asyncio.gather(*(run_host(host, job) for host in hosts if host.name not in runs))
+
+    if len(runs) < len(hosts):
+        asyncio.run(run_all(prepare_job(file, info, suite, progress)))
+    verdict = judge_subject(subject, load_evidence(folder))
+    write_atomically(folder / REPORT_NAME, html_report(verdict).encode())
+    write_atomically(folder / JUNIT_NAME, junit_xml(verdict))
+    return Outcome(tuple(runs[host.name] for host in hosts), verdict)
+
+
+def _transports_for(hosts: Sequence[Host]) -> dict[str, Transport]:
+    known = provided("packager_transports", local, ssh)
+    for host in hosts:
+        if host.transport not in known:
+            message = f"the host `{host.name}` asks for the unknown transport `{host.transport}`"
+            raise InputError(message, suggest(host.transport, known, "transports"))
+    return {host.name: known[host.transport] for host in hosts}
+
+
+def _check_request(info: ReleaseInfo, suite: Suite, folder: Path) -> None:
+    """Find out now, not after hours of benchmarks, what would make them worthless."""
+    if info.policy.provider is None:
+        raise InputError(
+            f"release {info.version} names no provider to verify", "add [provider] to its recipe"
+        )
+    names = [target.name for target in info.policy.targets]
+    for name in (name for benchmark in suite.benchmarks for name in benchmark.target_floors):
+        if names and name not in names:
+            message = f"the suite has floors for `{name}`, which is not a target of this release"
+            raise InputError(message, suggest(name, names, "targets"))
+    try:
+        write_atomically(folder / ".writable", b"")
+        (folder / ".writable").unlink(missing_ok=True)
+    except OSError as error:
+        message = f"cannot write evidence to {display_path(folder)}: {error.strerror}"
+        raise InputError(message, "choose another folder with --evidence") from error
+
+
+def _earlier_pass(
+    host: Host, subject: Subject, suite: Suite, earlier: Sequence[Evidence], baselines: Sequence[Evidence]
+) -> Evidence | None:
+    """This host's last run of this archive and suite, if running it again would add nothing."""
+    own = [run for run in earlier if run.archive.sha256 == subject.sha256 and run.target == host.target]
+    last = next((run for run in reversed(own) if run.machine.host == host.name and run.suite == suite), None)
+    if last is None or last.status != "passed" or (last.kind == "rehearsal" and not subject.sample):
+        return None
+    if last.given != host.inputs:
+        return None
+    if any(run.status == "failed" and run.finished > last.finished for run in own):
+        return None  # The verdict needs a pass that is later than the failure.
+    speeds = [
+        judge_speed(check, benchmark, last, baselines)
+        for check in last.checks
+        for benchmark in suite.benchmarks
+        if baselines and (check.step, check.benchmark) == ("benchmark", benchmark.label)
+    ]
+    return last if all(speed in last.checks for speed in speeds) else None
+
+
+async def _run_with_retries(
+    transport: Transport,
+    host: Host,
+    job: Job,
+    subject: Subject,
+    baselines: Sequence[Evidence],
+    progress: Progress,
+) -> Evidence:
+    delays = iter(_RETRY_DELAYS_SECONDS)
+    while True:
+        recorder = Recorder(host, subject, job.suite, baselines, progress)
+        fault = await _attempt(transport, host, job, recorder, progress)
+        if not (fault and fault.retry) or recorder.is_settled or (delay := next(delays, None)) is None:
+            return recorder.finish(fault)
+        progress.say(f"{host.name}: {fault.message}; trying again in {delay} s")
+        await asyncio.sleep(delay)
+
+
+async def _attempt(
+    transport: Transport, host: Host, job: Job, recorder: Recorder, progress: Progress
+) -> TransportError | None:
+    limits = job.suite.time_limits
+    # The agent keeps its own limits. This one is for a host that is frozen but still connected.
+    patience = limits.queue + limits.install + limits.check + 2 * limits.model + 600
+    try:
+        async with asyncio.timeout(patience) as deadline:
+
+            def receive(chunk: bytes) -> None:
+                deadline.reschedule(asyncio.get_running_loop().time() + patience)
+                recorder.receive(chunk)
+
+            await transport.run(host, job, receive, progress)
+    except TransportError as error:
+        return error
+    except MachineError as error:
+        return TransportError(error.code, error.message, error.hint)
+    except TimeoutError:
+        return TransportError("connection-lost", f"the host said nothing for {patience:.0f} s")
+    except Exception as error:  # One host's broken transport must not cost the others their results.
+        return TransportError("environment-failed", f"the transport failed: {type(error).__name__}: {error}")
+    return None

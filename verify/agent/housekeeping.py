@@ -1,0 +1,66 @@
+"""Sharing the host: one job at a time, and nothing left behind."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .job import Job
+
+_KEPT_FILE_SECONDS = 30 * 24 * 3600
+_ORPHAN_SECONDS = 8 * 24 * 3600
+
+
+class GpuLock:
+    """One for the whole machine, whose GPUs share its CPU and RAM. The system frees it with this process."""
+
+    def __init__(self) -> None:
+        shared = os.environ.get("PROGRAMDATA") if sys.platform == "win32" else None
+        path = Path(shared or tempfile.gettempdir(), "packager-gpu.lock")
+        # Linux refuses O_CREAT on another user's file in /tmp.
+        self._file = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o666)
+
+    def take(self) -> bool:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(self._file, msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+
+def remove_folder(folder: Path) -> None:
+    """Links are removed, never followed. Windows holds an ended process's files for a moment."""
+    for _ in range(10):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        time.sleep(0.3)
+
+
+def prune_host(job: Job) -> None:
+    """Forget the copies that no job has used for a month, and jobs that a power cut left behind."""
+    if not job.archive.is_copy:
+        return
+    for file in job.inputs:
+        with suppress(OSError):
+            os.utime(file.path.parent)
+    for folder, pattern, seconds in (
+        (job.archive.path.parent.parent, "[0-9a-f]" * len(job.archive.path.parent.name), _KEPT_FILE_SECONDS),
+        (job.folder.parent, "[0-9a-f]" * len(job.folder.name), _ORPHAN_SECONDS),
+    ):
+        for entry in folder.glob(pattern):
+            with suppress(OSError):
+                if time.time() - entry.stat().st_mtime > seconds:
+                    remove_folder(entry)

@@ -1,0 +1,77 @@
+"""The job, as the controller wrote it beside this script."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+JOB_SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Input:
+    path: Path
+    sha256: str
+    is_copy: bool
+    """Whether it is this host's kept copy, which may be deleted, and not the user's own file."""
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    """Holds all that the job writes, and is deleted at the end."""
+    archive: Input
+    pip: Input
+    dependencies: list[Input]
+    release: dict[str, Any]
+    suite: dict[str, Any]
+    target: str | None
+    models: list[str]
+    image: str | None
+    env: dict[str, str]
+    silence_limit: float
+    """The seconds without a sign from the controller after which the connection counts as lost."""
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.archive, self.pip, *self.dependencies]
+
+    @property
+    def unpacked(self) -> Path:
+        return self.folder / "release"
+
+    @property
+    def venv(self) -> Path:
+        return self.folder / "a venv"  # Users' paths have spaces.
+
+    @property
+    def python(self) -> Path:
+        return self.venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+    @property
+    def provider(self) -> dict[str, Any]:
+        return dict(self.release["policy"]["provider"])
+
+    def limit(self, name: str) -> float:
+        return float(self.suite["time_limits"][name])
+
+
+def read_job(folder: Path) -> Job:
+    fields = json.loads((folder / "job.json").read_bytes())
+    if fields.pop("schema") != JOB_SCHEMA:
+        raise SystemExit("job.json was written for another version of this script")
+
+    def located(file: dict[str, str]) -> Input:
+        path = Path(os.path.normpath(folder / file["path"]))
+        return Input(path, file["sha256"], is_copy=not os.path.isabs(file["path"]))
+
+    fields.update(
+        archive=located(fields["archive"]),
+        pip=located(fields["pip"]),
+        dependencies=[located(file) for file in fields["dependencies"]],
+    )
+    return Job(folder=folder, **fields)

@@ -1,0 +1,183 @@
+"""Steps with time limits and logs, reported to the controller as they end."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, Iterator, Mapping, NoReturn, Sequence
+
+from .housekeeping import remove_folder
+from .job import Job
+from .processes import ProcessTree
+
+EVENT_PREFIX = "packager-event "
+_MOST_LOG_CHARACTERS = 40_000
+_GRACE_SECONDS = 30
+# Another Python's settings, and switches that change the provider's speed.
+_DROPPED_VARIABLES = re.compile(
+    r"PYTHON(?!_).*|PIP_.*|VIRTUAL_ENV|HIPDNN_EP_(STRICT|DEBUG|PERF)|MORPHIZEN_DEBUG_.*", re.IGNORECASE
+)
+_SLOW_HINT = "a first load compiles the model and can be slow: raise the suite's time_limits if it needs more"
+
+
+class StepError(Exception):
+    """Ends a step with its cause."""
+
+    def __init__(self, code: str, message: str, hint: str = "", status: str = "failed") -> None:
+        super().__init__(message)
+        self.code, self.hint, self.status = code, hint, status
+
+
+@dataclass
+class Step:
+    key: dict[str, Any]
+    limit: float
+    started: float = field(default_factory=time.monotonic)
+    summary: str = ""
+    log: str = ""
+    observed: dict[str, Any] = field(default_factory=dict)
+    passed: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        return self.started + self.limit - time.monotonic()
+
+
+class Session:
+    """Its threads end the job, and clean up, if the controller goes away or a step overruns."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._step: Step | None = None
+        self._child: ProcessTree | None = None
+        self._last_heard = time.monotonic()
+        self._is_abandoned = False
+        self._writing, self._leaving = threading.Lock(), threading.Lock()
+
+    def start_watching(self) -> None:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda *_: setattr(self, "_is_abandoned", True))
+        for work in (self._listen, self._watch):
+            threading.Thread(target=work, daemon=True).start()
+
+    def tell(self, event: str, **fields: object) -> None:
+        line = f"\n{EVENT_PREFIX}{json.dumps({'event': event, **fields})}\n"
+        try:
+            with self._writing:
+                sys.stdout.buffer.write(line.encode("ascii"))
+                sys.stdout.buffer.flush()
+        except OSError:
+            self._is_abandoned = True
+
+    @contextmanager
+    def step(self, name: str, limit: float, **key: object) -> Iterator[Step]:
+        """The block passes unless it raises. A StepError or OSError ends the block alone."""
+        step = self._step = Step({"step": name, **key}, limit)
+        self.tell("started", **step.key)
+        try:
+            yield step
+        except StepError as error:
+            self._report(step, error)
+        except OSError as error:
+            self._report(
+                step, StepError("environment-failed", str(error), "check the host's disk", "not run")
+            )
+        else:
+            step.passed = True
+            self._report(step, None)
+        self._step = None
+
+    def run(
+        self, step: Step, command: Sequence[object], variables: Mapping[str, str] | None = None
+    ) -> tuple[int, str, str]:
+        """The exit status, stdout and stderr of a program that gets what is left of the step's time."""
+        words = [str(word) for word in command]
+        environment = {**self._environment(), **(variables or {})}
+        with self._leaving:
+            child = self._child = ProcessTree(words, self.job.folder, environment)
+        status = child.wait(max(step.seconds_left, 0))
+        child.end()
+        with self._leaving:  # What `leave` ended did not crash, and must not be reported so.
+            stdout, stderr = child.output()
+        shown = " ".join(f'"{word}"' if " " in word else word for word in words)
+        step.log += "\n".join(filter(None, (f"$ {shown}", _as_shown(stdout), _as_shown(stderr)))) + "\n"
+        if status is None:
+            raise _overrun(step)
+        return status, stdout, stderr
+
+    def leave(self, *, finished: bool) -> NoReturn:
+        self._leaving.acquire()
+        if self._child:
+            self._child.end()
+        remove_folder(self.job.folder)
+        if finished:
+            self.tell("finished")
+        # A normal exit would wait for the thread that is reading stdin.
+        os._exit(0 if finished else 3)
+
+    def _environment(self) -> dict[str, str]:
+        kept = {name: value for name, value in os.environ.items() if not _DROPPED_VARIABLES.fullmatch(name)}
+        scratch = self.job.folder / "tmp"
+        scratch.mkdir(exist_ok=True)
+        return {
+            **kept,
+            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
+            "PYTHONIOENCODING": "utf-8",
+            "PYTHONUNBUFFERED": "1",
+            "PIP_CONFIG_FILE": os.devnull,
+            "ORT_DISABLE_TELEMETRY": "1",
+        }
+
+    def _report(self, step: Step, error: StepError | None) -> None:
+        outcome = {"status": "passed", "summary": step.summary}
+        if error:
+            outcome = {"status": error.status, "summary": str(error), "code": error.code, "hint": error.hint}
+        log, half = step.log, _MOST_LOG_CHARACTERS // 2
+        if len(log) > _MOST_LOG_CHARACTERS:
+            log = f"{log[:half]}\n[the middle of this log is left out]\n{log[-half:]}"
+        seconds = round(time.monotonic() - step.started, 2)
+        self.tell("check", **step.key, **outcome, seconds=seconds, log=log, observed=step.observed)
+
+    def _listen(self) -> None:
+        with suppress(OSError):
+            while os.read(0, 1024):
+                self._last_heard = time.monotonic()
+        self._is_abandoned = True
+
+    def _watch(self) -> None:
+        while not self._is_abandoned and time.monotonic() - self._last_heard < self.job.silence_limit:
+            step = self._step
+            if step and step.seconds_left < -_GRACE_SECONDS:  # Stuck in this process, as on a dead share.
+                self._report(step, _overrun(step))
+                self.leave(finished=True)
+            time.sleep(0.1)
+        self.leave(finished=False)
+
+
+def _overrun(step: Step) -> StepError:
+    return StepError("run-hung", f"it did not finish in {step.limit:g} s", _SLOW_HINT)
+
+
+def _as_shown(output: str) -> str:
+    """As a terminal would leave it: no colour codes, and only the last state of a progress bar."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).strip("\n")
+
+
+def check_exit(program: str, status: int, stdout: str, stderr: str, code: str = "run-failed") -> None:
+    if not status:
+        return
+    lines = [line.strip() for line in _as_shown(stderr.strip() or stdout).splitlines() if line.strip()]
+    said = f": {lines[-1][:400]}" if lines else ""
+    if status < 0 or status > 0xFFFF:
+        how = f"signal {-status}" if status < 0 else f"status {status:#x}"
+        raise StepError("run-crashed", f"{program} crashed with {how}", "its log has its last output")
+    raise StepError(code, f"{program} exited with status {status}{said}")
