@@ -44,6 +44,7 @@ from .system import (
     check_variables,
     describe_system,
     long_paths_enabled,
+    system_code_page,
 )
 
 _HIP_RUNTIME = "amdhip64"
@@ -99,7 +100,9 @@ class Doctor:
         self.findings += check_variables(release, self._folder / release.provider.library)
         self.findings += check_helpers(release, self._installed)
         if sys.platform == "win32":
-            self.findings += check_location(self._folder.parent, self._files, long_paths_enabled())
+            self.findings += check_location(
+                self._folder.parent, self._files, long_paths_enabled(), system_code_page()
+            )
             self.findings += check_import_libraries(release, self._ours, self._folder)
         return True
 

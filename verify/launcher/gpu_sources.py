@@ -7,11 +7,12 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Mapping
+
+from .child import run_child
 
 OVERRIDE_VARIABLE = "HSA_OVERRIDE_GFX_VERSION"
 KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
@@ -55,16 +56,10 @@ def _tool_output(command: list[str], environment: Mapping[str, str]) -> str:
     if not program:
         return ""
     try:
-        done = subprocess.run(
-            [program, *command[1:]],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment,
-            timeout=30,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        status, output = run_child([program, *command[1:]], environment, timeout=30)
+    except OSError:
         return ""
-    return "" if done.returncode else done.stdout.decode("utf-8-sig", "replace")
+    return output.decode("utf-8-sig", "replace") if status == 0 else ""
 
 
 def parse_adapters(output: str) -> list[Gpu] | None:

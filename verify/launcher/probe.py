@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
+import re
+import shutil
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .child import run_child
 from .probe_child import PROBE_FLAG, PROBE_LOG, PROBE_REQUEST
 from .problems import EXIT_FAILED, Finding
 
@@ -32,39 +34,32 @@ class Probe:
 
 
 def run_probe(kind: str, timeout: float, **request: object) -> Probe:
-    with tempfile.TemporaryDirectory(prefix="run_onnx-") as folder:
+    folder = tempfile.mkdtemp(prefix="run_onnx-")
+    try:
         Path(folder, PROBE_REQUEST).write_bytes(
             json.dumps({"kind": kind, "timeout": timeout, **request}).encode()
         )
         start = time.monotonic()
-        status, output = _run_child(folder, timeout + _GRACE_SECONDS)
+        status, output = _start_probe(folder, timeout + _GRACE_SECONDS)
         timed_out = time.monotonic() - start >= timeout
         log = _read_log(Path(folder, PROBE_LOG))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)  # On Windows, a process that lingers may hold it.
     failure = _probe_failure(log, status, output, timeout if timed_out else None)
     return Probe(
         log.get("result", {}), failure, log.get("status", EXIT_FAILED), log.get("loaded", []), output
     )
 
 
-def _run_child(folder: str, timeout: float) -> tuple[int | None, str]:
+def _start_probe(folder: str, timeout: float) -> tuple[int | None, str]:
     environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
     if environment.get("PYTHONPATH"):  # The probe has another working folder.
         entries = environment["PYTHONPATH"].split(os.pathsep)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
-    try:
-        done = subprocess.run(
-            [sys.executable, str(THIS_SCRIPT), PROBE_FLAG],
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired:
-        return None, ""
-    # On Windows, ONNX Runtime logs in UTF-16.
-    return done.returncode, done.stdout.replace(b"\0", b"").replace(b"\r", b"").decode("utf-8", "replace")
+    status, output = run_child([sys.executable, str(THIS_SCRIPT), PROBE_FLAG], environment, timeout, folder)
+    # ONNX Runtime logs in colour, and on Windows in UTF-16.
+    text = output.replace(b"\0", b"").decode("utf-8", "replace")
+    return status, re.sub(r"\x1b\[[0-9;]*m|\r", "", text)
 
 
 def _read_log(path: Path) -> dict[str, Any]:

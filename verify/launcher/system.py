@@ -76,7 +76,7 @@ def check_packages(folders: dict[str, Path]) -> list[Finding]:
     return findings
 
 
-def check_location(folder: Path, files: list[Path], long_paths: bool) -> list[Finding]:
+def check_location(folder: Path, files: list[Path], long_paths: bool, code_page: str) -> list[Finding]:
     """Windows only: whether native code can open files where the wheels are installed."""
     findings = []
     move = "make the environment in a short, plain folder such as C:\\venv"
@@ -91,6 +91,9 @@ def check_location(folder: Path, files: list[Path], long_paths: bool) -> list[Fi
     if ";" in place:
         message = "the environment's path has a semicolon, which splits it in PATH and LIB"
         findings.append(Finding("path-unusual", "error", message, move, path=place))
+    elif place.encode(code_page, "replace").decode(code_page) != place:
+        message = f"the environment's path has letters outside {code_page}, so the provider may not load"
+        findings.append(Finding("path-unusual", "warning", message, move, path=place))
     elif " " in place or not place.isascii():
         message = (
             "the environment's path has spaces or letters outside ASCII, which some native code mishandles"
@@ -99,6 +102,13 @@ def check_location(folder: Path, files: list[Path], long_paths: bool) -> list[Fi
             Finding("path-unusual", "note", message, f"if a file fails to load, {move}", path=place)
         )
     return findings
+
+
+def system_code_page() -> str:
+    """The encoding in which native code takes file names."""
+    if sys.platform == "win32":
+        return f"cp{ctypes.WinDLL('kernel32').GetACP()}"
+    return "utf-8"
 
 
 def long_paths_enabled() -> bool:
