@@ -11,7 +11,7 @@ class Component:
     """Something that every target needs its own share of: a library's GPU code, or a folder of kernels."""
 
     name: str
-    wheel: str
+    wheel: str | None
     archs: tuple[str, ...]
     """What it is complete for. Generic families are not expanded."""
 

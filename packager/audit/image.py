@@ -1,7 +1,8 @@
-"""The one environment that a set of wheels makes when they are installed together."""
+"""What a release becomes on the user's machine: one environment of wheels, and the files beside them."""
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +18,12 @@ Headers = Mapping[str, list[str]]
 _MOST_HEADER_BYTES = 4 << 20
 _DATA_FOLDERS = {"purelib": SITE_PACKAGES, "platlib": SITE_PACKAGES, "scripts": "Scripts", "data": ""}
 _MACHINES = {"win_amd64": "x64", "win32": "x86", "win_arm64": "ARM64"}
+_LINUX_TAG = re.compile(r"(?:many|musl)?linux\d*(?:_\d+_\d+)?_(.+)")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Member:
-    """A file in a wheel, as the zip names it."""
+    """A file in a wheel or in a release's archive, as the zip names it."""
 
     name: str
     size: int
@@ -50,6 +52,16 @@ class Wheel:
     def name(self) -> str:
         return self.filename.partition("-")[0]
 
+    @property
+    def owner(self) -> str | None:
+        """What a finding gives as its wheel."""
+        return self.name
+
+    @cached_property
+    def kind(self) -> str:
+        """As a message words it: `a win_amd64 wheel`."""
+        return f"a {'.'.join(self.platforms)} wheel"
+
     @cached_property
     def platforms(self) -> tuple[str, ...]:
         return tuple(self.filename[: -len(".whl")].rpartition("-")[2].lower().split("."))
@@ -58,6 +70,10 @@ class Wheel:
     def machines(self) -> frozenset[str]:
         """The Windows machines that its tag names."""
         return frozenset(_MACHINES[platform] for platform in self.platforms if platform in _MACHINES)
+
+    @cached_property
+    def linux_machines(self) -> frozenset[str]:
+        return frozenset(tag[1] for tag in map(_LINUX_TAG.fullmatch, self.platforms) if tag)
 
     @cached_property
     def installs_on_windows(self) -> bool:
@@ -96,7 +112,30 @@ class Wheel:
     def finding(
         self, code: str, severity: Severity, message: str, hint: str = "", path: str | None = None
     ) -> Finding:
-        return Finding(code, severity, message, hint, self.name, path)
+        return Finding(code, severity, message, hint, self.owner, path)
+
+
+@dataclass(frozen=True, eq=False)
+class LooseFiles(Wheel):
+    """Stands where the wheel would, for an archive's files outside `wheels/`."""
+
+    platform: str = "any"
+
+    @cached_property
+    def name(self) -> str:
+        return "the archive"
+
+    @property
+    def owner(self) -> None:
+        return None
+
+    @cached_property
+    def kind(self) -> str:
+        return f"a {self.platform} release"
+
+    @cached_property
+    def platforms(self) -> tuple[str, ...]:
+        return tuple(self.platform.lower().split("."))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -104,7 +143,10 @@ class InstalledFile:
     wheel: Wheel
     member: Member
     path: str
-    """From the environment's root, as Windows lays it out: `Lib/site-packages/demo/a.dll`."""
+    """From the environment's root, as Windows lays it out: `Lib/site-packages/demo/a.dll`.
+
+    For a loose file, its path in the archive.
+    """
 
     @property
     def name(self) -> str:
@@ -123,21 +165,42 @@ class InstalledFile:
 class InstallImage:
     wheels: tuple[Wheel, ...]
     files: tuple[InstalledFile, ...]
+    loose: "InstallImage | None" = None
+    """The archive's other files. They are an installation of their own, which each rule gets in turn."""
+    dependencies: "InstallImage | None" = None
+    """Wheels that are installed with these, but are no part of the release."""
+    is_loose: bool = False
 
     @classmethod
-    def of(cls, wheels: Iterable[Wheel]) -> Self:
+    def of(
+        cls,
+        wheels: Iterable[Wheel],
+        loose: Iterable[Member] = (),
+        dependencies: Iterable[Wheel] = (),
+        platform: str | None = None,
+    ) -> Self:
+        """`platform` is the tag that the loose files are for; by default the wheels', or else their own."""
         ordered = tuple(sorted(wheels, key=lambda wheel: wheel.filename))
         files = (
             InstalledFile(wheel, member, _installed_path(wheel, member.name))
             for wheel in ordered
             for member in wheel.members
         )
-        return cls(ordered, tuple(files))
+        members, required = tuple(sorted(loose, key=lambda member: member.name)), tuple(dependencies)
+        archive = LooseFiles("", 0, members, platform=platform or _likely_platform(ordered, members))
+        beside = tuple(InstalledFile(archive, member, member.name) for member in members)
+        return cls(
+            ordered,
+            tuple(files),
+            cls((), beside, is_loose=True) if beside else None,
+            cls.of(required) if required else None,
+        )
 
     @cached_property
     def is_for_windows(self) -> bool:
         """True also for wheels that install anywhere."""
-        return any(w.machines for w in self.wheels) or all(w.installs_on_windows for w in self.wheels)
+        owners = [self.files[0].wheel] if self.is_loose else self.wheels
+        return any(w.machines for w in owners) or all(w.installs_on_windows for w in owners)
 
     @cached_property
     def inspected(self) -> tuple[tuple[InstalledFile, FileFacts], ...]:
@@ -151,6 +214,16 @@ class InstallImage:
             if facts.kind in ("pe", "elf"):
                 by_name.setdefault(file.name.lower(), []).append(file)
         return by_name
+
+
+def _likely_platform(wheels: Iterable[Wheel], members: Iterable[Member]) -> str:
+    windows = {machine: tag for tag, machine in _MACHINES.items()}
+    tags = Counter(windows[machine] for wheel in wheels for machine in wheel.machines)
+    tags.update(f"linux_{machine}" for wheel in wheels for machine in wheel.linux_machines)
+    for facts in () if tags else (member.facts for member in members if member.facts):
+        if facts.pe and facts.pe.is_native and facts.pe.machine in windows:
+            tags[windows[facts.pe.machine]] += 1
+    return max(sorted(tags), key=lambda tag: (tags[tag], tag.endswith(("amd64", "x86_64"))), default="any")
 
 
 def _installed_path(wheel: Wheel, name: str) -> str:

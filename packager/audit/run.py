@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 from packager.audit.coverage import Component, Coverage
 from packager.audit.image import InstallImage
@@ -47,8 +48,11 @@ class Report:
     coverage: Coverage
     wheels: tuple[str, ...] = ()
     """The file names of the wheels that were audited."""
-    unsigned: tuple[tuple[str, str], ...] = ()
+    unsigned: tuple[tuple[str | None, str], ...] = ()
     """The wheel and path of each DLL or program that carries no signature."""
+    loose_files: int = 0
+    dependencies: tuple[str, ...] = ()
+    """The file names of the wheels that the release was checked against."""
 
     def to_json(self) -> dict[str, object]:
         """The fields that go beside `schema` and `findings`."""
@@ -60,11 +64,16 @@ class Report:
 
 def audit_image(image: InstallImage, policy: Policy, extra: Iterable[Finding] = ()) -> Report:
     """`extra` holds the caller's own findings, to which the waivers apply as well."""
-    findings = [*extra, *(problem for wheel in image.wheels for problem in wheel.problems)]
+    wheels = (*image.wheels, *(image.dependencies.wheels if image.dependencies else ()))
+    findings = [*extra, *(problem for wheel in wheels for problem in wheel.problems)]
+    installations = [(image, policy)]
+    if image.loose:
+        # What pip installs is out of a loose program's reach.
+        installations.append((image.loose, policy.model_copy(update={"dependency": ()})))
     components = []
     rules: dict[str, Rule] = provided("packager_audit_rules", *BUILT_IN)
-    for rule in rules.values():
-        for result in rule.check(image, policy):
+    for installation, rule in product(installations, rules.values()):
+        for result in rule.check(*installation):
             if isinstance(result, Component):
                 components.append(result)
             else:
@@ -74,8 +83,11 @@ def audit_image(image: InstallImage, policy: Policy, extra: Iterable[Finding] = 
         Coverage(policy.targets, tuple(components)),
         tuple(wheel.filename for wheel in image.wheels),
         tuple(
-            (file.wheel.name, file.member.name)
-            for file, facts in image.inspected
+            (file.wheel.owner, file.member.name)
+            for installation, _ in installations
+            for file, facts in installation.inspected
             if facts.pe and not facts.pe.is_signed
         ),
+        len(image.loose.files) if image.loose else 0,
+        tuple(wheel.filename for wheel in wheels[len(image.wheels) :]),
     )

@@ -50,7 +50,13 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         unsigned = [{"wheel": wheel, "path": path} for wheel, path in report.unsigned]
         extra = {"unsigned": unsigned} if args.unsigned else {}
-        print_json(report.findings, wheels=report.wheels, **report.to_json(), **extra)
+        print_json(
+            report.findings,
+            wheels=report.wheels,
+            dependencies=report.dependencies,
+            **report.to_json(),
+            **extra,
+        )
     else:
         _print_report(report, with_unsigned=args.unsigned)
     if args.github:
@@ -66,11 +72,22 @@ def _print_report(report: "Report", *, with_unsigned: bool) -> None:
     if report.coverage.components and not report.coverage.targets:
         print("Pass --target to check that a GPU is covered.\n")
     if with_unsigned and report.unsigned:
-        print_table(("Wheel", "Unsigned binary"), report.unsigned)
+        print_table(("Wheel", "Unsigned binary"), ((wheel or "-", path) for wheel, path in report.unsigned))
         print()
     elif with_unsigned:
         print("No binary lacks a signature.\n")
-    print(f"Audited {counted(len(report.wheels), 'wheel')}: {count_findings(report.findings)}")
+    print(f"Audited {_subject(report)}: {count_findings(report.findings)}")
+
+
+def _subject(report: "Report") -> str:
+    subject = counted(len(report.wheels), "wheel")
+    if report.loose_files and report.wheels:
+        subject += f" and {counted(report.loose_files, 'other file')}"
+    elif report.loose_files:
+        subject = counted(report.loose_files, "file")
+    if report.dependencies:
+        subject += f" against {counted(len(report.dependencies), 'required wheel')}"
+    return subject
 
 
 def _print_annotations(findings: Iterable[Finding], stream: TextIO) -> None:

@@ -41,7 +41,7 @@ def _each_binary(image: InstallImage, policy: Policy) -> Iterator[Finding]:
             message = f"{file.name} is not a loadable Windows binary: {facts.problem}"
             yield file.finding("binary-corrupt", "error", message, damage_hint(facts.problem))
         elif facts.pe and facts.pe.is_native and not fits_machine(file, facts.pe):
-            where = f"is for {facts.pe.machine}, in a {'.'.join(file.wheel.platforms)} wheel"
+            where = f"is for {facts.pe.machine}, in {file.wheel.kind}"
             if facts.pe.is_dll or matches_any(file.name, ["*.dll", "*.pyd"]):
                 hint = f"ship its {listed(sorted(file.wheel.machines), last='or')} build, or leave it out"
                 yield file.finding("machine-mismatch", "error", f"the DLL {where}", hint)

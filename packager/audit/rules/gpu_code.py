@@ -72,7 +72,7 @@ def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Compone
             key = file.name if without_arch(file.name) != file.name and not is_loose else file.path
             families.setdefault(without_arch(key).lower(), []).append(code)
     yield from _hollow(image, families)
-    loose: dict[tuple[str, str], list[set[str]]] = {}
+    loose: dict[tuple[str, str | None], list[set[str]]] = {}
     for family in families.values():
         first = family[0].file
         archs = {arch for code in family for arch in code.archs}
@@ -80,10 +80,11 @@ def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Compone
             yield from _incomplete(family, missing)
         if first.member.facts and first.member.facts.kind == "code":
             folder = shown(without_arch(first.path)).rpartition("/")[0]
-            loose.setdefault((f"{folder}/ (code objects)", first.wheel.name), []).append(archs)
+            loose.setdefault((f"{folder}/ (code objects)", first.wheel.owner), []).append(archs)
         else:
-            name = without_arch(first.name) if len(family) > 1 else first.name
-            yield Component(name, first.wheel.name, tuple(sorted(archs)))
+            name = first.path if image.is_loose else first.name
+            name = without_arch(name) if len(family) > 1 else name
+            yield Component(name, first.wheel.owner, tuple(sorted(archs)))
     for (name, wheel), groups in loose.items():
         yield Component(name, wheel, tuple(sorted(served_by_all(groups))))
 

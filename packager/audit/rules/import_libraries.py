@@ -44,9 +44,7 @@ def _check_archive(
     if not archive.members:
         yield file.finding(_CODE, "error", f"{file.name} has no members", "build it again or leave it out")
     elif wanted and archive.machines and wanted.isdisjoint(archive.machines):
-        message = (
-            f"{file.name} is for {listed(archive.machines)}, in a {'.'.join(file.wheel.platforms)} wheel"
-        )
+        message = f"{file.name} is for {listed(archive.machines)}, in {file.wheel.kind}"
         yield file.finding(_CODE, "error", message, f"take it from the {min(wanted)} folder of its SDK")
     elif missing := [name for name in archive.libraries if not _is_supplied(name.lower(), shipped, policy)]:
         yield file.finding(

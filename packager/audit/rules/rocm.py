@@ -40,7 +40,7 @@ def _tensile(image: InstallImage, policy: Policy) -> Iterator[Finding | Componen
         for file in (
             file for prefix in ("", "lib") for file in image.binaries.get(f"{prefix}{library}.dll", ())
         ):
-            yield Component(f"{library}/library/ (data)", file.wheel.name, ())
+            yield Component(f"{library}/library/ (data)", file.wheel.owner, ())
             if targets:
                 message = f"{file.name} is shipped without {label}'s data, for any target"
                 yield file.finding(
@@ -49,7 +49,8 @@ def _tensile(image: InstallImage, policy: Policy) -> Iterator[Finding | Componen
 
 
 def _tensile_folder(files: list[InstalledFile], targets: list[str]) -> Iterator[Finding | Component]:
-    folder = "/".join(data_folder(files[0].path).split("/")[-2:])
+    folder = data_folder(files[0].path)
+    folder = "/".join(folder.split("/")[-2:]) if files[0].wheel.owner else folder
     kernels = [code for file in files if is_tensile_file(file.name) and (code := gpu_code_of(file))]
     with_code = {arch for code in kernels for arch in code.archs}
     indexes = {file: match for file in files if (match := _INDEX.fullmatch(file.name)) and _has_content(file)}
@@ -60,7 +61,9 @@ def _tensile_folder(files: list[InstalledFile], targets: list[str]) -> Iterator[
         for arch in archs_named(match[1] or file.folder.rpartition("/")[2]) or with_code
     }
     place = next(iter(indexes), files[0])
-    yield Component(f"{folder}/ (data)", place.wheel.name, tuple(sorted(served_by_all([indexed, with_code]))))
+    yield Component(
+        f"{folder}/ (data)", place.wheel.owner, tuple(sorted(served_by_all([indexed, with_code])))
+    )
     if missing := [arch for arch in targets if not serves(indexed, arch)]:
         yield place.wheel.finding(
             _CODE,
@@ -96,7 +99,7 @@ def _kpack(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]
         ]
         key = reference.key.partition("#")[0]
         archs = {arch for archive in present for arch in dict(archive.kpack_contents).get(key, ())}
-        yield Component(f"{file.name} (kpack)", file.wheel.name, tuple(sorted(archs)))
+        yield Component(f"{file.name} (kpack)", file.wheel.owner, tuple(sorted(archs)))
         missing = [arch for arch in target_archs(policy) if not serves(archs, arch)]
         if (missing or not archs) and not any(archive.problem for archive in present):
             fault = (

@@ -25,6 +25,8 @@ def packager_audit_rules() -> list[Rule]:
 
 
 def _platforms(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    if image.is_loose:
+        return
     libraries = [(file, system) for file, facts in image.inspected if (system := _system_of(file, facts))]
     # A wheel that has its own system's libraries may carry those of others along.
     served = {file.wheel for file, system in libraries if _is_own_system(file.wheel, system)}
@@ -52,7 +54,7 @@ def _is_own_system(wheel: Wheel, system: str) -> bool:
 def _extensions(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     # Some wheels carry one build of a module for each Python, and pick at import.
     builds: dict[tuple[Wheel, str], dict[InstalledFile, Interpreter]] = {}
-    for file, facts in image.inspected:
+    for file, facts in () if image.is_loose else image.inspected:
         system = _system_of(file, facts)
         needs = (
             sorted(_pythons_needed(file, facts, image))
