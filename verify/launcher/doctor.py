@@ -201,9 +201,9 @@ class Doctor:
         if "decoder" in placement:
             self.findings += check_placement(placement["decoder"], provider.name, "the decoder")
         else:
-            message = "the decoder wrote no profile, so nothing shows where it ran"
+            message = "no profile can be told to be the decoder's, so nothing shows where it ran"
             self.findings.append(
-                Finding("placement-unknown", "error", message, "use a model with one decoder file")
+                Finding("placement-unknown", "error", message, "give each part its own session_options")
             )
 
     def _compare_model(self, folder: str, predictions: list[dict[str, Any]]) -> dict[str, Any] | None:

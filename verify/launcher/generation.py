@@ -15,6 +15,7 @@ from .placement import read_placement
 from .problems import Finding
 
 _QUESTION = "Name three things that are found near the sea."
+_LOAD_ORDER = ("vision", "speech", "embedding")  # The decoder comes last.
 _STEPS = 8
 _TOP_K = 5
 # Quantized kernels reorder close candidates on a healthy GPU; a broken one shares almost none.
@@ -35,12 +36,7 @@ def profile_model(folder: str, stage: Callable[[str], None]) -> dict[str, Any]:
     predictions = _predict(og, model, settings, None)
     del model  # The profiles are written when the sessions end.
     gc.collect()
-    placement = {
-        name: read_placement(profile, warmed_up=True)
-        for name in settings.parts
-        for profile in Path().glob(f"profile-{name}_*.json")
-    }
-    return {"device": device, "placement": placement, "predictions": predictions}
+    return {"device": device, "placement": _read_profiles(settings), "predictions": predictions}
 
 
 def predict_on_cpu(folder: str, tokens: list[int], stage: Callable[[str], None]) -> dict[str, Any]:
@@ -53,13 +49,25 @@ def predict_on_cpu(folder: str, tokens: list[int], stage: Callable[[str], None])
 
 
 def _profiling_overlay(settings: ModelConfig) -> dict[str, Any]:
-    """Give each part a profile of its own. One that inherited the decoder's options gets a copy of them."""
-    inherited = settings.parts["decoder"].get("session_options", {})
-    overlay = {}
-    for name, part in settings.parts.items():
-        options = {} if "session_options" in part else inherited
-        overlay[name] = {"session_options": {**options, "enable_profiling": f"profile-{name}"}}
-    return overlay
+    """A part that inherits the decoder's options gets none of its own, which would move it to the CPU."""
+    return {
+        name: {"session_options": {"enable_profiling": f"profile-{name}"}}
+        for name, part in settings.parts.items()
+        if name == "decoder" or "session_options" in part
+    }
+
+
+def _read_profiles(settings: ModelConfig) -> dict[str, Any]:
+    """Parts that inherit write under the decoder's name. The time in the file names tells them apart."""
+    separate = _profiling_overlay(settings)
+    heirs = [name for name in _LOAD_ORDER if name in settings.parts and name not in separate]
+    placement = {}
+    for owner in separate:
+        names = [*heirs, owner] if owner == "decoder" else [owner]
+        profiles = sorted(Path().glob(f"profile-{owner}_*.json"))
+        if len(profiles) == len(names):
+            placement.update({name: read_placement(p, warmed_up=True) for name, p in zip(names, profiles)})
+    return placement
 
 
 def _predict(og: Any, model: Any, settings: ModelConfig, forced: list[int] | None) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +19,24 @@ def read_placement(profile: Path, *, warmed_up: bool = False) -> dict[str, Any]:
     events = json.loads(profile.read_bytes().decode("utf-8", "replace"), strict=False)
     runs = sorted(event["ts"] for event in events if event.get("name") == "model_run")
     start = runs[len(runs) // 2] if warmed_up and runs else 0
-    names: dict[str, set[str]] = {}
-    times: dict[str, int] = {}
+    durations: dict[str, dict[str, list[int]]] = {}
     for event in events:
         details = event.get("args") or {}
         provider = details.get("provider")
         is_copy = details.get("op_name", "").startswith("Memcpy")
         if event.get("cat") == "Node" and provider and event["ts"] >= start and not is_copy:
-            names.setdefault(provider, set()).add(event["name"])
-            times[provider] = times.get(provider, 0) + event["dur"]
-    ours = [provider for provider in names if provider not in _OTHER_PROVIDERS]
+            durations.setdefault(provider, {}).setdefault(event["name"], []).append(event["dur"])
+    # Each node's median stands for all its runs, so that one pause of a busy machine does not count.
+    times = {
+        provider: sum(statistics.median_low(node) * len(node) for node in nodes.values())
+        for provider, nodes in durations.items()
+    }
+    ours = [provider for provider in durations if provider not in _OTHER_PROVIDERS]
     return {
-        "nodes": sum(len(names[provider]) for provider in ours),
-        "total_nodes": sum(map(len, names.values())),
+        "nodes": sum(len(durations[provider]) for provider in ours),
+        "total_nodes": sum(map(len, durations.values())),
         "time_share": sum(times[provider] for provider in ours) / max(sum(times.values()), 1),
-        "providers": {p: {"nodes": len(names[p]), "microseconds": times[p]} for p in sorted(names)},
+        "providers": {p: {"nodes": len(durations[p]), "microseconds": times[p]} for p in sorted(durations)},
     }
 
 

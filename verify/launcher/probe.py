@@ -82,6 +82,9 @@ def _probe_failure(
             message = f"{finding.message}; it needs a newer ONNX Runtime than the one loaded{said}"
             return Finding("runtime-too-old", "error", message, finding.hint)
         return finding
+    if "Unknown provider" in log.get("exception", ""):
+        message = f"the installed ONNX Runtime GenAI predates this provider: {log['exception']}"
+        return Finding("provider-unknown", "error", message, "use the GenAI wheel that was built for it")
     if "exception" in log:
         hint = "deal with any other error first; then check the files that the message names"
         return Finding("run-failed", "error", f"{stage} failed: {log['exception']}", hint)

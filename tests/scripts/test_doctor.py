@@ -1,0 +1,139 @@
+"""run_onnx.py with the Linux sample really installed. Each test breaks one thing, or a few unrelated ones."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.installed import changed
+from tests.support.launcher import edit_config, select_provider
+
+
+def fault(name):
+    return {"PACKAGER_SAMPLE_FAULT": name}
+
+
+def test_a_healthy_machine_and_model(linux_install, models):
+    report = linux_install.doctor(select_provider(models / "tiny-vlm-qwen2_5_vl"), "--compare-cpu")
+    placement = report["model"]["placement"]
+    assert report["errors"] == {}
+    assert (report["gpu"]["source"], report["gpu"]["devices"][0]["arch"]) == ("hip", "gfx1151")
+    assert 0 < placement["decoder"]["nodes"] < placement["decoder"]["total_nodes"]
+    assert placement["vision"]["nodes"] == 0 < placement["vision"]["total_nodes"]
+    assert report["model"]["agreement"]["share"] > 0.9
+    assert any(path.endswith("onnxruntime_ep_amdgpu/libamdgpu-ep.so") for path in report["libraries"])
+
+
+def test_a_provider_that_runs_nothing_still_claims_the_device(linux_install, models):
+    report = linux_install.doctor(select_provider(models / "tiny-text"), env=fault("idle"))
+    assert set(report["errors"]) == {"provider-idle"}
+    assert (report["model"]["device"], report["model"]["placement"]["decoder"]["nodes"]) == ("AMDGPU", 0)
+
+
+def test_wrong_numbers(linux_install, models):
+    model = select_provider(models / "tiny-text")
+    report = linux_install.doctor(model, "--compare-cpu", env=fault("wrong-numbers"))
+    graph, tokens = (f["message"] for f in report["findings"] if f["code"] == "numbers-wrong")
+    assert "test graph" in graph
+    assert "likeliest tokens" in tokens
+
+
+@pytest.mark.parametrize(
+    ("name", "timeout", "code"), [("crash", "60", "run-crashed"), ("hang", "3", "run-hung")]
+)
+def test_the_doctor_outlives_the_provider(linux_install, name, timeout, code):
+    assert code in linux_install.doctor("--timeout", timeout, env=fault(name))["errors"]
+
+
+def test_another_gpu_in_disguise_and_a_model_left_on_the_cpu(linux_install, models):
+    variables = {
+        "PACKAGER_SAMPLE_GPUS": "gfx1103",
+        "HSA_OVERRIDE_GFX_VERSION": "11.5.1",
+        "AMDGPU_EP_PATH": "old",
+    }
+    (models / "tiny-text/model.onnx").unlink()
+    report = linux_install.doctor(models / "tiny-text", env=variables)
+    assert {"gpu-unsupported", "provider-not-selected", "model-file-missing"} <= set(report["errors"])
+    assert {"gpu-overridden", "variable-stale"} <= {finding["code"] for finding in report["findings"]}
+
+
+def test_parts_that_inherit_the_provider_crash_genai(linux_install, models):
+    model = select_provider(models / "tiny-vlm-gemma3")
+    edit_config(
+        model, lambda c: [c["model"][part].pop("session_options") for part in ("vision", "embedding")]
+    )
+    assert "on the CPU" in linux_install.doctor(model)["errors"]["run-crashed"]["hint"]
+
+
+def test_files_that_are_not_the_releases(linux_install, tmp_path):
+    site = linux_install.site_packages
+    record = next(site.glob("onnxruntime_ep_hip-*/RECORD"))
+    metadata = next(site.glob("onnxruntime_ep_amdgpu-*/METADATA"))
+    (tmp_path / "onnxruntime_genai.py").write_text("raise ImportError('no luck')", encoding="utf-8")
+    with (
+        changed(record, record.read_bytes().split(b"\n", 99)[-1]),
+        changed(metadata, metadata.read_bytes().replace(b"\nVersion: ", b"\nVersion: 1")),
+        changed(next(linux_install.home.glob("hipep-wheels/wheels/*genai*")), b"cut"),
+    ):
+        report = linux_install.doctor(env={"PYTHONPATH": str(tmp_path)})
+    found = {(finding["code"], finding["wheel"]) for finding in report["findings"]}
+    assert {("wheel-mismatch", "onnxruntime_ep_hip"), ("wheel-mismatch", "onnxruntime_ep_amdgpu")} <= found
+    assert ("record-mismatch", "onnxruntime_ep_amdgpu") in found
+    assert {"archive-changed", "package-shadowed", "import-failed"} <= set(report["errors"])
+
+
+@pytest.mark.parametrize(
+    ("file", "variables", "status", "codes"),
+    [
+        ("plain.onnx", {}, 0, []),
+        ("plain.onnx", fault("wrong-numbers"), 1, ["numbers-wrong"]),
+        ("plain.onnx", fault("idle"), 1, ["cpu-fallback"]),
+        ("image.png", {}, 2, ["input-invalid"]),
+    ],
+)
+def test_a_plain_model(linux_install, models, file, variables, status, codes):
+    result = linux_install.launch(models / file, "--compare-cpu", "--json", env=variables)
+    assert (result.returncode, [f["code"] for f in json.loads(result.stdout)["findings"]]) == (status, codes)
+
+
+def test_a_script_gets_its_arguments_environment_and_exit_status(linux_install, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import json, os, sys\nprint(json.dumps([sys.argv, {**os.environ}]))\nsys.exit(42)", "utf-8"
+    )
+    arguments = ["--doctor", "-h", "a b", "", '"é"']
+    result = linux_install.launch(
+        "--benchmark", script, *arguments, env={"LIB": "mine", "AMDGPU_EP_PATH": "old"}
+    )
+    argv, variables = json.loads(result.stdout)
+    folder = linux_install.site_packages / "onnxruntime_ep_amdgpu"
+    assert (result.returncode, argv) == (42, [str(script), *arguments])
+    assert (variables["LIB"], variables["AMDGPU_EP_PATH"]) == (f"{folder}:mine", f"{folder}/libamdgpu-ep.so")
+    assert variables["PATH"].startswith(f"{folder}:")
+
+
+def test_ctrl_c_ends_a_benchmark_quietly(linux_install, models):
+    scripts = linux_install.home / "hipep-wheels"
+    command = [
+        scripts / "run_onnx.py",
+        "--benchmark",
+        scripts / "benchmark_e2e.py",
+        "-i",
+        "tiny-text",
+        "-r",
+        "99999",
+    ]
+    with subprocess.Popen(
+        [linux_install.python.executable, *command],
+        cwd=models,
+        env={"ORT_DISABLE_TELEMETRY": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
+    ) as process:
+        process.stderr.read(1)  # The progress bar has begun.
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert b"Traceback" not in errors
