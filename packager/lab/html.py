@@ -1,18 +1,60 @@
 """The report: one HTML page that needs no other file and runs no script."""
 
+import re
+from dataclasses import dataclass
+from datetime import UTC
 from functools import cache
 from typing import TYPE_CHECKING
 
-from packager.lab.tables import results_table
+from packager.lab.charts import charts_of
+from packager.lab.evidence import STEPS, Evidence, Step
+from packager.lab.tables import MEASURE_TITLES, rows_of
 from packager.lab.verdict import Verdict
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
+_WORST_FIRST = ("failed", "not run", "not applicable", "passed")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@dataclass(frozen=True, slots=True)
+class _Cell:
+    status: str
+    text: str
+    check_number: int | None
+
 
 def html_report(verdict: Verdict) -> str:
     """The same verdict always gives the same text."""
-    return _template().render(archive=verdict.archive, table=results_table(verdict))
+    rows = rows_of(verdict)
+    charts = charts_of(rows)
+    checks = [check for run in verdict.runs for check in run.checks]
+    baselines = {str(c.observed["baseline"]["version"]) for c in checks if c.measures and c.observed}
+    page = _template().render(
+        archive=verdict.archive,
+        verdict=verdict,
+        verified=sum(target.verified for target in verdict.targets),
+        failed=sum(run.status == "failed" for run in verdict.runs),
+        rows=rows,
+        steps=STEPS,
+        cell=_cell,
+        charts=charts,
+        measure_titles=MEASURE_TITLES,
+        baselines=sorted(baselines),
+        has_limits=any(m.floor or m.allowed for check in checks for m in check.measures),
+        utc=lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+    )
+    return _CONTROL_CHARACTERS.sub("\ufffd", page)
+
+
+def _cell(run: Evidence | None, step: Step) -> _Cell:
+    """The worst of a step's checks, since a step runs once for each model or benchmark."""
+    numbered = [(n, check) for n, check in enumerate(run.all_checks if run else ()) if check.step == step]
+    if not numbered:
+        return _Cell("not run", "not run", None)
+    number, worst = min(numbered, key=lambda pair: _WORST_FIRST.index(pair[1].status))
+    return _Cell(worst.status, f"{worst.title}: {worst.status}. {worst.summary}", number)
 
 
 @cache
@@ -20,6 +62,10 @@ def _template() -> "Template":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
-        loader=PackageLoader("packager.lab"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("packager.lab"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     return environment.get_template("report.html")

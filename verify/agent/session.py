@@ -130,8 +130,8 @@ class Session:
         return {
             **kept,
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
+            # Not PYTHONUNBUFFERED: under Wine it makes ONNX Runtime abort when it first logs.
             "PYTHONIOENCODING": "utf-8",
-            "PYTHONUNBUFFERED": "1",
             "PIP_CONFIG_FILE": os.devnull,
             "ORT_DISABLE_TELEMETRY": "1",
         }
