@@ -68,7 +68,7 @@ def test_the_guides_vlm_benchmark(windows_install, models):
 
 
 def test_a_plain_model(windows_install, models):
-    result = windows_install.launch(models / "plain.onnx", "--compare-cpu")
+    result = windows_install.launch(models / "plain.onnx", "--compare-cpu", env={"PYTHONUNBUFFERED": "1"})
     assert result.returncode == 0, result
     assert "matches the CPU" in result.stdout
 
@@ -109,7 +109,9 @@ def test_removed_files(windows_install, package):
 
 
 def test_a_driver_that_does_not_load(windows_install):
-    assert "driver" in windows_install.doctor(driver=False)["errors"]["driver-failed"]["hint"]
+    errors = windows_install.doctor(driver=False)["errors"]
+    assert set(errors) == {"driver-failed", "load-failed"}
+    assert all("amdhip64_7.dll" in error["path"] and "driver" in error["hint"] for error in errors.values())
 
 
 def test_a_crash(windows_install):

@@ -48,6 +48,8 @@ from .system import (
 )
 
 _HIP_RUNTIME = "amdhip64"
+# Failures that add nothing once the library at fault has been named.
+_SYMPTOMS = ("load-failed", "run-failed", "provider-no-device")
 _LIBRARY_NAME = re.compile(r"\.(dll|pyd|so(\.\d+)*)$", re.IGNORECASE)
 
 
@@ -143,9 +145,11 @@ class Doctor:
         """Run the built-in graph as a user's program would. Returns whether it ran."""
         name = self._release.provider.name
         probe = self._probe("graph", model=None, compare=True, imports=sorted(self._packages))
-        self.findings += self._check_libraries(load=probe.failure is not None)
+        causes = self._check_libraries(load=probe.failure is not None)
+        self.findings += causes
         if probe.failure:
-            self.findings.append(probe.failure)
+            if not (causes and probe.failure.code in _SYMPTOMS):
+                self.findings.append(probe.failure)
             return False
         self.observed["graph"] = probe.result
         self.findings += check_placement(probe.result["placement"], name, "a small test graph")
@@ -165,11 +169,12 @@ class Doctor:
                 check.follow(path)
         if check.findings or not load:
             return check.findings
-        libraries = [str(path) for path in check.reached if path in self._shipped]
+        libraries = [str(p) for p in check.reached if p in self._shipped or self._release.from_driver(p.name)]
         probe = run_probe("load", self._timeout, libraries=libraries, folders=[str(f) for f in folders])
         for library, reason in list(probe.result.items())[:1]:  # The later ones may only depend on it.
-            check.follow(Path(library), failed=True)
-            return check.findings or [Finding("load-failed", "error", reason, REINSTALL, path=library)]
+            check.follow(Path(library), failed="WinError 127" in reason)
+            hint = UPDATE_DRIVER if self._release.from_driver(Path(library).name) else REINSTALL
+            return check.findings or [Finding("load-failed", "error", reason, hint, path=library)]
         return []
 
     def _check_model(self, model: Path, provider_works: bool, compare_cpu: bool) -> None:

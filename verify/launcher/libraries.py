@@ -54,7 +54,7 @@ class LibraryCheck:
         """What was followed, each after all that it needs."""
 
     def follow(self, path: Path, *, failed: bool = False, chain: tuple[str, ...] = ()) -> None:
-        """Windows' own DLLs are taken on trust, unless the library has `failed` to load."""
+        """Windows' own DLLs are taken on trust, unless the library has `failed` with error 127."""
         dll = self._read(path)
         if dll is None or (path, failed) in self._followed:
             return

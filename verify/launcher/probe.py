@@ -53,6 +53,8 @@ def run_probe(kind: str, timeout: float, **request: object) -> Probe:
 
 def _start_probe(folder: str, timeout: float) -> tuple[int | None, str]:
     environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
+    # Under Wine at least, ONNX Runtime aborts when it logs to an unbuffered stream.
+    environment.pop("PYTHONUNBUFFERED", None)
     if environment.get("PYTHONPATH"):  # The probe has another working folder.
         entries = environment["PYTHONPATH"].split(os.pathsep)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
