@@ -1,6 +1,7 @@
 """Runs the cases in turns, and prints their medians and the goals as Markdown."""
 
 import argparse
+import compileall
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import packager
 from benchmarks import cases, payloads
 from benchmarks.measure import Case
 
@@ -34,6 +36,8 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true", help="time packager alone")
     parser.add_argument("--no-large", action="store_true", help="skip the cases that need 15 GB of disk")
     args = parser.parse_args()
+    # As pip does for an installed tool; PYTHONDONTWRITEBYTECODE would leave a checkout uncompiled.
+    compileall.compile_dir(Path(packager.__file__).parent, quiet=1)
     # A child's peak memory starts at its parent's, so the payloads are written by another process.
     with tempfile.TemporaryDirectory(prefix="packager-bench-") as folder, ProcessPoolExecutor(1) as writer:
         work = Path(folder)
@@ -41,7 +45,7 @@ def main() -> None:
         files = payloads.files_in(work / "bench")
         size = sum(path.stat().st_size for path in files)
         print(
-            f"{size / 1e6:.0f} MB in {len(files)} files; {os.cpu_count()} cores; Python {sys.version.split()[0]}\n"
+            f"{size / 1e6:.0f} MB in {len(files)} files; {os.cpu_count()} cores; Python {sys.version[:6]}\n"
         )
         ours = cases.packager_cases(work)
         peers = [] if args.no_peers else cases.peer_cases(work)

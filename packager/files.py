@@ -4,8 +4,8 @@ import codecs
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -67,6 +67,31 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def holding_folder(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """Make the folder, and keep other packager processes out of it during the block."""
+    from filelock import FileLock, Timeout
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"{display_path(folder)} cannot be a folder: a file is in the way") from error
+    path = folder / ".packager.lock"
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another packager to finish with {display_path(folder)}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        # Whoever waits notices that the file is gone and makes a new one. Windows removes it on release.
+        with suppress(OSError):
+            path.unlink()
+        lock.release()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

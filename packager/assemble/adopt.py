@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from packager.assemble.plan import AdoptedWheel, Origin, PlannedFile
-from packager.assemble.scan import Scanner, unchanged
+from packager.assemble.scan import Scanner
 from packager.audit.image import Member, Wheel
 from packager.cache import cached_folder
 from packager.cache.entries import Entries, key_of
@@ -61,12 +61,28 @@ def adopt_wheel(origin: Origin, scanner: Scanner) -> AdoptedWheel:
     return AdoptedWheel(file, wheel)
 
 
+def dependency_wheels(release: Release, sources: Sources, scanner: Scanner) -> tuple[Wheel, ...]:
+    if not (source := release.dependency_wheels):
+        return ()
+    tree = sources.tree_of_wheels(source)
+    paths = [
+        path
+        for path in tree.files
+        if path.endswith(".whl") and suits_release(path.rpartition("/")[2], release)
+    ]
+    if not paths:
+        raise InputError(
+            f"the source `{source}` has no wheel for {release.platform}", f"pass --source {source}=PATH"
+        )
+    return tuple(adopt_wheel(Origin(tree, path, source), scanner).wheel for path in paths)
+
+
 def private_copy(file: PlannedFile) -> Path:
     """A copy on disk with exactly the scanned bytes, even of a wheel that lies inside a zip."""
 
     def fill(folder: Path) -> None:
         with (folder / file.name).open("wb") as copy:
-            copy.writelines(unchanged(file.name, file.content.chunks(), file.scan.size, file.scan.crc))
+            copy.writelines(file.chunks())
 
     return cached_folder("unpacked", key_of(file.name, file.scan.sha256)[:32], fill, checked=True) / file.name
 

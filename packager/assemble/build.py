@@ -1,32 +1,21 @@
 """`build`: plan the release, audit the plan, and only then write it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packager.assemble.checks import plan_findings, with_recipe_hints
+from packager.assemble.checks import audit_plan, foreign_wheel_findings, written_size_findings
+from packager.assemble.inputs import DEFAULT_OUT, Inputs, Planned, planning
 from packager.assemble.output import open_output
 from packager.assemble.pack import DEFAULT_LEVEL, FAST_LEVEL, Packer
-from packager.assemble.payloads import payload_kinds
-from packager.assemble.plan import Plan
-from packager.assemble.planner import make_plan
-from packager.assemble.workers import Workers
+from packager.assemble.plan import Plan, PlannedFile
 from packager.assemble.write import ReleaseWriter
-from packager.audit.image import InstallImage
-from packager.audit.rules.size import size_findings
-from packager.audit.run import Report, audit_image
-from packager.cache import cache_root
-from packager.cache.upkeep import using_cache
-from packager.errors import InputError
+from packager.audit.run import Report
+from packager.errors import CheckError
 from packager.findings import Finding, has_errors
 from packager.formats.zipwrite import Digest
+from packager.lock.file import LockedPackage, default_lock_path, read_lock
 from packager.progress import SILENT, Progress
-from packager.recipe.load import load_release
-from packager.recipe.release import Release
-from packager.sources.kinds import source_kinds
-from packager.sources.resolve import Sources, override_sources
-
-_DEFAULT_OUT = Path("wheelhouse")
 
 
 @dataclass(frozen=True)
@@ -37,86 +26,69 @@ class BuildResult:
     digests: Mapping[str, Digest] = field(default_factory=dict)
     """Of the files in `out`, by name. Empty after a dry run or an error finding, when nothing is written."""
 
+    def with_findings(self, findings: Sequence[Finding]) -> "BuildResult":
+        return replace(self, report=replace(self.report, findings=(*self.report.findings, *findings)))
+
 
 def build(
     recipe: Path,
     *,
     sources: Mapping[str, str] | None = None,
     targets: Sequence[str] = (),
+    values: Mapping[str, str] | None = None,
     python: str | None = None,
     sample: bool = False,
+    refresh: bool = False,
+    offline: bool = False,
+    locked: bool = False,
+    lock_file: Path | None = None,
+    with_dependencies: bool = False,
     out: Path | None = None,
     jobs: int | None = None,
     fast: bool = False,
-    refresh: bool = False,
     dry_run: bool = False,
     progress: Progress = SILENT,
 ) -> BuildResult:
-    """The arguments are those of `packager build`. Findings are returned; other failures are raised."""
-    release = load_release(
-        recipe, source_kinds=source_kinds(), payload_kinds=payload_kinds(), targets=targets
-    )
-    release = override_sources(release, sources or {})
-    release = replace(release, python=python or release.python)
-    with using_cache(), Workers(jobs) as workers:
-        if sample:
-            release = _with_sample(release, progress)
-        inputs = Sources(release, progress, refresh=refresh, skip=[out or _DEFAULT_OUT, cache_root()])
-        plan = make_plan(release, inputs, workers, progress, sample=sample)
-        result = BuildResult(plan, _audit(plan, release, {}), out or _DEFAULT_OUT / plan.version)
+    """The arguments are those of `packager build`. The audit's findings are returned, not raised."""
+    lock_path = lock_file or default_lock_path(recipe)
+    lock = read_lock(lock_path) if locked or lock_file else None
+    inputs = Inputs(
+        recipe=recipe, sources=sources or {}, targets=targets, values=values or {}, python=python,
+        sample=sample, refresh=refresh, offline=offline, jobs=jobs,
+    )  # fmt: skip
+    with planning(inputs, [lock_path, out or DEFAULT_OUT], progress) as planned:
+        plan = planned.plan
+        if lock or with_dependencies:
+            from packager.assemble import locking
+        if lock and (drift := locking.check_lock(lock, lock_path, planned)):
+            raise CheckError.from_findings(drift)
+        result = BuildResult(plan, audit_plan(plan, planned.release), out or DEFAULT_OUT / plan.version)
         if dry_run or has_errors(result.report.findings):
             return result
-        return _write(result, release, Packer(workers, FAST_LEVEL if fast else DEFAULT_LEVEL), progress)
+        dependencies = locking.dependency_files(planned, lock, progress) if with_dependencies else None
+        return _write(result, planned, dependencies, FAST_LEVEL if fast else DEFAULT_LEVEL, progress)
 
 
-def _with_sample(release: Release, progress: Progress) -> Release:
-    marked = [source for source in release.sources.values() if source.sample]
-    if not marked:
-        raise InputError(
-            "this recipe has no source that --sample could replace",
-            "set `sample = true` on a source that is laid out like `packager sample DIR`",
-        )
-    # One that was given on the command line stays.
-    if not (names := [source.name for source in marked if source.place]):
-        return release
-    from packager.sample.payload import cached_payload
+def _write(
+    result: BuildResult,
+    planned: Planned,
+    dependencies: Mapping[LockedPackage, PlannedFile] | None,
+    level: int,
+    progress: Progress,
+) -> BuildResult:
+    with open_output(result.out, progress) as folder:
+        writer = ReleaseWriter(folder, Packer(planned.workers, level), progress)
+        wheels = dict(map(writer.write_wheel, planned.plan.wheels))
+        result = result.with_findings(written_size_findings(wheels, planned.release.policy))
+        if has_errors(result.report.findings):
+            return result
+        plan = writer.write_archive(planned.plan, planned.release, wheels)
+        if dependencies is not None:
+            from packager.assemble.locking import requirements_file
 
-    payload = cached_payload(release.python, release.platform, progress)
-    return override_sources(release, dict.fromkeys(names, f"path:{payload}"))
-
-
-def _audit(plan: Plan, release: Release, sizes: Mapping[str, int]) -> Report:
-    image = InstallImage.of(wheel.as_wheel(sizes.get(wheel.filename, 0)) for wheel in plan.wheels)
-    report = audit_image(image, release.policy, [*plan.findings, *plan_findings(plan, release)])
-    return replace(report, findings=with_recipe_hints(report.findings, release))
-
-
-def _write(planned: BuildResult, release: Release, packer: Packer, progress: Progress) -> BuildResult:
-    plan, report = planned.plan, planned.report
-    with open_output(planned.out, progress) as folder:
-        writer = ReleaseWriter(folder, packer, progress)
-        for wheel in plan.wheels:
-            writer.write_wheel(wheel)
-        # Sizes are the one thing that the plan could not show to the audit.
-        sizes = {name.removeprefix("wheels/"): digest.size for name, digest in writer.digests.items()}
-        if any(size_findings(name, size, release.policy) for name, size in sizes.items()):
-            report = _audit(plan, release, sizes)
-            if has_errors(report.findings):
-                return replace(planned, report=report)
-        plan = writer.write_archive(plan, release)
+            files = (*plan.files, requirements_file(wheels, list(dependencies)))
+            writer.write_zip_of_wheels(plan.offline_archive, files, wheels, list(dependencies.values()))
         writer.write_manifest(plan)
-        strangers = tuple(_foreign_wheel_findings(folder.foreign_wheels(writer.digests)))
+        result = result.with_findings(foreign_wheel_findings(folder.foreign_wheels(wheels)))
         folder.commit({name: digest.sha256 for name, digest in writer.digests.items()})
-    return BuildResult(
-        plan, replace(report, findings=report.findings + strangers), planned.out, writer.digests
-    )
-
-
-def _foreign_wheel_findings(names: list[str]) -> Iterator[Finding]:
-    for name in names:
-        message = (
-            "the output folder has a wheel that is no part of the release, and packager did not write it"
-        )
-        yield Finding(
-            "wheel-foreign", "warning", message, "move it away before installing wheels/*.whl", path=name
-        )
+    return replace(result, plan=plan, digests=writer.digests)

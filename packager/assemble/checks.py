@@ -1,17 +1,53 @@
 """What only a build can say, because it knows the recipe as well as the wheels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from packager.assemble.adopt import suits_release
 from packager.assemble.plan import Plan, name_and_version
+from packager.assemble.sbom import SBOM_NAME
+from packager.audit.image import InstallImage
+from packager.audit.rules.size import size_findings
+from packager.audit.run import Report, audit_image
+from packager.audit.waivers import apply_waivers
 from packager.files import display_path
 from packager.findings import Finding
-from packager.recipe.info import RELEASE_INFO_NAME
+from packager.formats.zipwrite import Digest
+from packager.recipe.info import RELEASE_INFO_NAME, Policy
 from packager.recipe.release import Release
 
+_SIZE_LIMIT = "size-limit"
 
-def plan_findings(plan: Plan, release: Release) -> Iterator[Finding]:
+
+def audit_plan(plan: Plan, release: Release) -> Report:
+    wheels = (wheel.as_wheel() for wheel in plan.wheels)
+    image = InstallImage.of(
+        wheels, [file.as_member() for file in plan.files], plan.dependencies, release.platform
+    )
+    # Sizes are judged once the wheels are written.
+    waivers = tuple(waiver for waiver in release.policy.waivers if waiver.code != _SIZE_LIMIT)
+    policy = release.policy.model_copy(update={"waivers": waivers})
+    report = audit_image(image, policy, [*plan.findings, *_plan_findings(plan, release)])
+    findings = (finding for finding in report.findings if finding.code != _SIZE_LIMIT)
+    return replace(report, findings=_with_recipe_hints(findings, release))
+
+
+def written_size_findings(wheels: Mapping[str, Digest], policy: Policy) -> tuple[Finding, ...]:
+    found = [
+        f
+        for name, digest in wheels.items()
+        for f in size_findings(name.rpartition("/")[2], digest.size, policy)
+    ]
+    return apply_waivers(found, [waiver for waiver in policy.waivers if waiver.code == _SIZE_LIMIT])
+
+
+def foreign_wheel_findings(names: Iterable[str]) -> list[Finding]:
+    message = "the output folder has a wheel that is no part of the release, and packager did not write it"
+    hint = "move it away before installing wheels/*.whl"
+    return [Finding("wheel-foreign", "warning", message, hint, path=name) for name in names]
+
+
+def _plan_findings(plan: Plan, release: Release) -> Iterator[Finding]:
     for wheel in plan.wheels:
         if not suits_release(wheel.filename, release):
             yield Finding(
@@ -21,7 +57,8 @@ def plan_findings(plan: Plan, release: Release) -> Iterator[Finding]:
                 "use a wheel for the release's `python` and `platform`",
                 name_and_version(wheel.filename)[0],
             )
-    taken = {RELEASE_INFO_NAME, "wheels", (release.launcher or "").lower()}
+    taken = {RELEASE_INFO_NAME, SBOM_NAME, "wheels", (release.launcher or "").lower()}
+    taken |= {"install.txt"} if release.indexes else set()
     taken |= {f"wheels/{wheel.filename}".lower() for wheel in plan.wheels}
     for file in plan.files:
         if file.origin and file.path.lower() in taken:
@@ -31,7 +68,7 @@ def plan_findings(plan: Plan, release: Release) -> Iterator[Finding]:
         taken.add(file.path.lower())
 
 
-def with_recipe_hints(findings: Iterable[Finding], release: Release) -> tuple[Finding, ...]:
+def _with_recipe_hints(findings: Iterable[Finding], release: Release) -> tuple[Finding, ...]:
     """The audit knows no recipe, so its hint for a missing DLL cannot name the file to edit."""
     recipes = {recipe.name: recipe for recipe in release.wheels if not recipe.table.adopt}
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from packager.assemble.dist_info import wheel_file, with_record
 from packager.assemble.pack import write_stored
 from packager.assemble.plan import AssembledWheel, PlannedFile, generated
-from packager.assemble.scan import Scanner, unchanged
+from packager.assemble.scan import Scanner
 from packager.assemble.vendor import binaries, needs
 from packager.audit.system import is_system_library
 from packager.cache import cached_folder
@@ -29,10 +29,10 @@ _NOT_FOUND = re.compile(r"^ +(.+) \(Error: Not Found\)$", re.MULTILINE)
 _MANGLING = re.compile(r"-[0-9a-f]{32}(?=\.[^.]+$)")
 
 
-def repair_wheel(wheel: AssembledWheel, libraries: Sequence[PlannedFile], scanner: Scanner) -> AssembledWheel:
-    """The wheel with renamed copies of `libraries` in its own `.libs` folder."""
-    if not libraries:
-        return wheel
+def repair_wheel(
+    wheel: AssembledWheel, libraries: Sequence[PlannedFile], scanner: Scanner
+) -> list[PlannedFile]:
+    """The wheel's files, with renamed copies of `libraries` in its own `.libs` folder."""
     everything = [*binaries(wheel.files), *libraries]
     # Whatever else is needed comes from a sibling or the machine, or is the audit's to report.
     others = {name for file in everything for name in needs(file)} - {
@@ -43,8 +43,7 @@ def repair_wheel(wheel: AssembledWheel, libraries: Sequence[PlannedFile], scanne
         with tempfile.TemporaryDirectory(prefix="packager-") as temporary:
             for library in libraries:
                 with Path(temporary, library.name).open("wb") as copy:
-                    scan = library.scan
-                    copy.writelines(unchanged(library.path, library.content.chunks(), scan.size, scan.crc))
+                    copy.writelines(library.chunks())
             options = ["--with-mangle", "--add-path", temporary, "--wheel-dir", str(folder)]
             result = _run("repair", wheel, others, options)
         if result.returncode:
@@ -67,19 +66,17 @@ def repair_wheel(wheel: AssembledWheel, libraries: Sequence[PlannedFile], scanne
             )
             original = before.get(file.path) or before.get(_MANGLING.sub("", file.name).lower())
             files.append(_successor(file, original))
-    return with_record(wheel.filename, wheel.files[-1].path.partition("/")[0], files)
+    return files
 
 
-def cross_check(
-    wheel: AssembledWheel, shipped: Iterable[str], driver: Iterable[str], platform: str
-) -> list[Finding]:
+def cross_check(wheel: AssembledWheel, supplied: set[str], platform: str) -> list[Finding]:
     """Findings for the DLLs that delvewheel would want and that packager has not accounted for."""
     name = wheel.filename.partition("-")[0]
     # Damaged binaries are the audit's to report, and the rest of the wheel would only cost time.
     files = [file for file in binaries(wheel.files) if file.scan.facts and file.scan.facts.pe]
     if not files:
         return []
-    excluded = {*shipped, *driver} - {file.name.lower() for file in files}
+    excluded = supplied - {file.name.lower() for file in files}
     entries, key = Entries("metadata"), _key("show", platform, files, excluded)
     if cached := entries.read(key):
         wanted = json.loads(cached)
@@ -140,6 +137,7 @@ def _run(
             doing="run delvewheel",
             cwd=Path(temporary),
             # It searches PATH, where the builder's own DLLs must not be found.
-            env={**os.environ, "PATH": temporary},
+            # It lists DLLs in the order of a set, which only a fixed seed keeps the same.
+            env={**os.environ, "PATH": temporary, "PYTHONHASHSEED": "0"},
             check=False,
         )

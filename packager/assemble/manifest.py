@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 from packager import __version__
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, name_and_version
+from packager.assemble.sbom import SBOM_NAME
 from packager.errors import InputError
 from packager.formats.zipwrite import Digest
 
@@ -54,6 +55,10 @@ def wheel_rows(plan: Plan, digests: Mapping[str, Digest]) -> Iterator[dict[str, 
         yield {"name": name, "version": version, **row, "adopted": isinstance(wheel, AdoptedWheel)}
 
 
+def also_written(plan: Plan, digests: Mapping[str, Digest]) -> list[dict[str, object]]:
+    return [file_summary(name, digests) for name in (SBOM_NAME, plan.offline_archive) if name in digests]
+
+
 def file_summary(name: str, digests: Mapping[str, Digest]) -> dict[str, object]:
     digest = digests.get(name)
     return {"file": name, "sha256": digest and digest.sha256, "size": digest and digest.size}
@@ -68,6 +73,7 @@ def manifest_lines(plan: Plan, digests: Mapping[str, Digest]) -> Iterator[str]:
         "sample": plan.is_sample,
         "archive": file_summary(plan.archive, digests),
         "wheels": list(wheel_rows(plan, digests)),
+        "also": also_written(plan, digests),
     }
     yield json.dumps(head, indent=2).removesuffix("\n}") + ",\n" + _FILES_START
     for index, row in enumerate(file_rows(plan)):
@@ -90,13 +96,13 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 
 def files_named_by(path: Path) -> set[str]:
-    """The wheels and the archive of the build that wrote this manifest; nothing if it is not one of ours."""
+    """The outputs of the build that wrote this manifest; nothing if it is not one of ours."""
     try:
         with path.open(encoding="utf-8") as stream:
             head = stream.read(1 << 20).partition(",\n" + _FILES_START)[0]
         manifest = json.loads(head + "}")
         return (
-            {row["file"] for row in (manifest["archive"], *manifest["wheels"])}
+            {row["file"] for row in (manifest["archive"], *manifest["wheels"], *manifest["also"])}
             if _is_ours(manifest)
             else set()
         )

@@ -37,7 +37,12 @@ def run_hatchling(
     pyproject = {
         "build-system": {"requires": ["hatchling"], "build-backend": "hatchling.build"},
         "project": {**project, "license-files": [file.path for file in licenses]},
-        "tool": {"hatch": {"build": {"ignore-vcs": True, "targets": {"wheel": selection}}}},
+        "tool": {
+            "hatch": {
+                "metadata": {"allow-direct-references": True},
+                "build": {"ignore-vcs": True, "targets": {"wheel": selection}},
+            }
+        },
     }
     key = key_of(_hatchling_version(), pyproject, {path: file.scan.sha256 for path, file in inputs.items()})
     entries = Entries("metadata")

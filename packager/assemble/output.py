@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from packager.assemble.checksums import (
     CHECKSUMS_NAME,
     JOURNAL_NAME,
@@ -19,12 +17,12 @@ from packager.assemble.checksums import (
     read_checksums,
 )
 from packager.assemble.manifest import MANIFEST_NAME, files_named_by
+from packager.assemble.sbom import SBOM_NAME
 from packager.errors import InputError, MachineError
-from packager.files import display_path, sha256_of, write_atomically
+from packager.files import display_path, holding_folder, sha256_of, write_atomically
 from packager.progress import Progress
 
-_LOCK_NAME = ".packager.lock"
-_OUR_KIND_OF_NAME = re.compile(r"wheels/[^/\\]+\.whl|[^/\\:]+\.zip")
+_OUR_KIND_OF_NAME = re.compile(r"wheels/[^/\\]+\.whl|[^/\\:]+\.zip|sbom\.cdx\.json")
 
 
 class OutputFolder:
@@ -52,7 +50,8 @@ class OutputFolder:
         journal = self._staging / JOURNAL_NAME
         had_journal = journal.exists()
         write_atomically(journal, json.dumps(sorted({*self._owned, *hashes, CHECKSUMS_NAME})).encode())
-        (self.path / "wheels").mkdir(exist_ok=True)
+        for name in self._staged:
+            (self.path / name).parent.mkdir(exist_ok=True)
         with _signals_deferred():
             try:
                 self._swap(stale=sorted(self._owned - {*hashes, CHECKSUMS_NAME}))
@@ -104,7 +103,7 @@ class OutputFolder:
         if not names:
             with suppress(InputError):
                 listed = set(read_checksums(self.path))
-                is_ours = MANIFEST_NAME in listed and any(name.startswith("wheels/") for name in listed)
+                is_ours = {MANIFEST_NAME, SBOM_NAME} <= listed
                 names = listed if is_ours else set()
         with suppress(OSError, ValueError):
             names |= set(json.loads((self._staging / JOURNAL_NAME).read_bytes()))
@@ -116,28 +115,13 @@ class OutputFolder:
 @contextmanager
 def open_output(path: Path, progress: Progress) -> Iterator[OutputFolder]:
     """Hold the folder against other builds, and leave nothing of an unfinished one in it."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError) as error:
-        raise InputError(f"{display_path(path)} cannot be a folder: a file is in the way") from error
-    lock = FileLock(path / _LOCK_NAME)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        progress.say(f"Waiting for another build into {display_path(path)}")
-        lock.acquire()
-    try:
+    with holding_folder(path, progress.say):
         folder = OutputFolder(path)
         folder.clear_staging()
         try:
             yield folder
         finally:
             folder.clear_staging()
-    finally:
-        # A waiting build notices that the file is gone and makes a new one. Windows removes it on release.
-        with suppress(OSError):
-            (path / _LOCK_NAME).unlink()
-        lock.release()
 
 
 @contextmanager

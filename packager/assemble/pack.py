@@ -10,9 +10,9 @@ from packager.assemble.scan import SMALL_BYTES, unchanged
 from packager.assemble.workers import Workers, read_ahead
 from packager.cache.entries import Entries, Entry
 from packager.formats.deflate import COMPRESSOR, WINDOW_BYTES, deflate_piece, is_worthwhile
-from packager.formats.zipwrite import DEFLATED, STORED, Packed, ZipWriter
+from packager.formats.zipwrite import DEFLATED, STORED, Digest, Packed, ZipWriter
 from packager.progress import Advance
-from packager.sources.content import ZipMember
+from packager.sources.content import Content, ZipMember
 
 DEFAULT_LEVEL, FAST_LEVEL = 5, 1
 
@@ -53,7 +53,7 @@ class Packer:
             size = content.entry.compressed_size
             yield Packed(DEFLATED, size, unchanged(file.path, content.raw_chunks(), size, scan.raw_crc))
         elif scan.size < SMALL_BYTES:
-            data = b"".join(_chunks(file))
+            data = b"".join(file.chunks())
             compressed = deflate_piece(data, b"", self._level, is_last=True)
             if is_worthwhile(len(data), len(compressed)):
                 yield Packed(DEFLATED, len(compressed), [compressed])
@@ -63,7 +63,7 @@ class Packer:
             yield self._from_entry(file, entry)
         else:
             before, left = b"", scan.size
-            for piece in _chunks(file):
+            for piece in file.chunks():
                 left -= len(piece)
                 yield (
                     self._workers.submit(deflate_piece, piece, before, self._level, is_last=not left),
@@ -78,11 +78,11 @@ class Packer:
         if entry.size:
             # An empty entry remembers that the file does not compress.
             self._cache.write(self.recipe_for(file), [])
-        return stored(file)
+        return stored(file.path, file.content, file.scan)
 
 
-def stored(file: PlannedFile) -> Packed:
-    return Packed(STORED, file.scan.size, _chunks(file))
+def stored(name: str, content: Content, digest: Digest) -> Packed:
+    return Packed(STORED, digest.size, unchanged(name, content.chunks(), digest.size, digest.crc))
 
 
 def write_stored(path: Path, files: Iterable[PlannedFile]) -> None:
@@ -90,12 +90,8 @@ def write_stored(path: Path, files: Iterable[PlannedFile]) -> None:
     with path.open("wb") as stream:
         writer = ZipWriter(stream)
         for file in files:
-            writer.add(file.path, file.scan, stored(file))
+            writer.add(file.path, file.scan, stored(file.path, file.content, file.scan))
         writer.finish()
-
-
-def _chunks(file: PlannedFile) -> Iterator[bytes]:
-    return unchanged(file.path, file.content.chunks(), file.scan.size, file.scan.crc)
 
 
 def _results(steps: Iterator[_Step], advance: Advance) -> Iterator[bytes]:

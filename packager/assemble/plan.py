@@ -1,9 +1,9 @@
 """The plan: every file to ship, with its destination, its origin and the reason that it is there."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from packager.assemble.scan import Scan, Scanner
+from packager.assemble.scan import Scan, Scanner, unchanged
 from packager.audit.image import Member, Wheel
 from packager.findings import Finding
 from packager.sources.content import Content, MemoryFile
@@ -50,6 +50,10 @@ class PlannedFile:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    def chunks(self) -> Iterator[bytes]:
+        """Its bytes, or an error if they are no longer those that were scanned."""
+        return unchanged(self.path, self.content.chunks(), self.scan.size, self.scan.crc)
+
     def as_member(self) -> Member:
         return Member(self.path, self.scan.size, self.scan.sha256, self.scan.facts, self.content.open)
 
@@ -59,8 +63,9 @@ class AssembledWheel:
     filename: str
     files: tuple[PlannedFile, ...]
 
-    def as_wheel(self, size: int = 0) -> Wheel:
-        return Wheel(self.filename, size, tuple(file.as_member() for file in self.files))
+    def as_wheel(self) -> Wheel:
+        """Its size is not known until it is written."""
+        return Wheel(self.filename, 0, tuple(file.as_member() for file in self.files))
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class AdoptedWheel:
     def filename(self) -> str:
         return self.wheel.filename
 
-    def as_wheel(self, size: int = 0) -> Wheel:
+    def as_wheel(self) -> Wheel:
         return self.wheel
 
 
@@ -91,7 +96,14 @@ class Plan:
     """Those that lie beside `wheels/` in the archive."""
     left_behind: Mapping[str, tuple[str, ...]]
     """For each source, the files that are not shipped."""
+    dependencies: tuple[Wheel, ...]
+    """Wheels that the release requires and is audited against, but does not ship."""
     findings: tuple[Finding, ...]
+
+    @property
+    def offline_archive(self) -> str:
+        """The name of the zip that also holds the dependencies."""
+        return f"{self.archive.removesuffix('.zip')}_offline.zip"
 
 
 def generated(path: str, data: bytes, reason: str) -> PlannedFile:

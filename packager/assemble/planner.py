@@ -1,10 +1,10 @@
 """Works out the plan for a release. It reads the sources, and writes nothing but the cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from packager.assemble.adopt import adopt_wheel, find_wheel
+from packager.assemble.adopt import adopt_wheel, dependency_wheels, find_wheel
 from packager.assemble.plan import (
     AdoptedWheel,
     AssembledWheel,
@@ -22,95 +22,76 @@ from packager.assemble.wheel import WheelMaker
 from packager.assemble.workers import Workers, read_ahead
 from packager.findings import Finding
 from packager.progress import Advance, Progress
-from packager.recipe.release import Release, WheelRecipe
+from packager.recipe.release import FileGroup, Release, WheelRecipe
 from packager.sources.resolve import Sources
 
 _SCANS_IN_FLIGHT = 1024
 
-
-def make_plan(
-    release: Release, sources: Sources, workers: Workers, progress: Progress, *, sample: bool
-) -> Plan:
-    return _Planner(release, sources, workers).plan(progress, sample)
+_Payloads = dict[str, list[PlannedFile]]
 
 
-class _Planner:
-    def __init__(self, release: Release, sources: Sources, workers: Workers) -> None:
-        self._release, self._sources, self._workers = release, sources, workers
+class Planner:
+    def __init__(self, release: Release, sources: Sources, workers: Workers, progress: Progress) -> None:
+        self._release, self._sources, self._workers, self._progress = release, sources, workers, progress
+        self._recipes = {recipe.name: recipe for recipe in release.wheels}
         self._scanner = Scanner()
         self._vendor = Vendor(release.policy, sources, self._scanner)
         self._findings: list[Finding] = []
 
-    def plan(self, progress: Progress, sample: bool) -> Plan:
+    def plan(self, *, sample: bool) -> Plan:
         release = self._release
-        recipes = {recipe.name: recipe for recipe in release.wheels}
-        choices = {name: self._choose(recipe) for name, recipe in recipes.items() if not recipe.table.adopt}
-        origins = dict(self._wheels_to_adopt())
-        loose = self._choose(None)
+        payloads, adopted, loose = self._read_inputs()
+        supplied = _library_names(adopted.values())
+        share_libraries(
+            self._vendor, [(self._recipes[name], files) for name, files in payloads.items()], supplied
+        )
+        supplied |= {file.name.lower() for files in payloads.values() for file in binaries(files)}
+        isolated = {
+            name: self._to_isolate(self._recipes[name], files, supplied) for name, files in payloads.items()
+        }
+        loose += self._needed_by_loose(loose)
+
+        sample = sample or any(map(is_stand_in, (*payloads.values(), *isolated.values(), loose)))
+        finished = self._assemble(payloads, isolated, supplied, sample) | self._edit(adopted)
+        wheels = tuple(finished[name] for name in self._recipes if name in finished)
+        version = sample_version(release.version) if sample else release.version
+        archive = release.archive.replace("{version}", version)
+        return Plan(
+            version=version,
+            is_sample=sample,
+            archive=f"{Path(archive).stem}+sample.zip" if sample and version not in archive else archive,
+            wheels=wheels,
+            files=tuple(loose),
+            left_behind=self._left_behind(wheels, loose),
+            dependencies=dependency_wheels(release, self._sources, self._scanner),
+            findings=tuple(self._findings),
+        )
+
+    def _read_inputs(self) -> tuple[_Payloads, dict[str, AdoptedWheel], list[PlannedFile]]:
+        choices: dict[str | None, list[Choice]] = {}
+        origins: dict[str, Origin] = {}
+        for name, recipe in self._recipes.items():
+            if not recipe.table.adopt:
+                choices[name] = self._choose(recipe.groups, recipe.folder, name)
+            elif isinstance(found := find_wheel(recipe, self._release, self._sources), Origin):
+                origins[name] = found
+            else:
+                self._findings.append(found)
+        choices[None] = self._choose(self._release.groups, "", None)
 
         total = sum(choice.origin.content.size for chosen in choices.values() for choice in chosen)
-        with progress.task("Reading the inputs", total) as advance:
-            adoptions = {n: self._workers.submit(adopt_wheel, o, self._scanner) for n, o in origins.items()}
-            payloads = {name: self._scan(choices.pop(name), name, advance) for name in list(choices)}
-            adopted = {name: adoption.result() for name, adoption in adoptions.items()}
-        loose_files = self._scan(loose, None, lambda _: None)
+        with self._progress.task("Reading the inputs", total) as advance:
+            adopting = {
+                name: self._workers.submit(adopt_wheel, o, self._scanner) for name, o in origins.items()
+            }
+            payloads = {name: self._scan(chosen, name, advance) for name, chosen in choices.items() if name}
+            loose = self._scan(choices[None], None, advance)
+            return payloads, {name: future.result() for name, future in adopting.items()}, loose
 
-        in_adopted = {
-            m.name.rpartition("/")[2].lower() for a in adopted.values() for m in a.wheel.members if m.facts
-        }
-        share_libraries(
-            self._vendor, [(recipes[name], files) for name, files in payloads.items()], in_adopted
-        )
-        shipped = in_adopted | {file.name.lower() for files in payloads.values() for file in binaries(files)}
-        isolated = {
-            name: self._vendor.closure(recipes[name], binaries(files), dict.fromkeys(shipped))
-            for name, files in payloads.items()
-            if recipes[name].table.vendor == "delvewheel"
-        }
-        sample = sample or any(
-            is_stand_in(files) for files in (*payloads.values(), *isolated.values(), loose_files)
-        )
-
-        maker = WheelMaker(release, self._scanner, sample)
-        making = {
-            n: self._workers.submit(maker.make, recipes[n], f, isolated.get(n, ()))
-            for n, f in payloads.items()
-        }
-        finished: dict[str, PlannedWheel] = {
-            n: self._edited(recipes[n], wheel) for n, wheel in adopted.items()
-        }
-        for name, future in making.items():
-            finished[name], findings = future.result()
-            self._findings += findings
-        self._cross_check([finished[name] for name in payloads if recipes[name].table.cross_check], shipped)
-
-        version = sample_version(release.version) if sample else release.version
-        wheels = tuple(finished[name] for name in recipes if name in finished)
-        archive = release.archive.replace("{version}", version)
-        if sample and version not in archive:
-            archive = f"{Path(archive).stem}+sample.zip"
-        return Plan(
-            *(version, sample, archive, wheels, tuple(loose_files)),
-            *(self._left_behind(wheels, loose_files), tuple(self._findings)),
-        )
-
-    def _choose(self, recipe: WheelRecipe | None) -> list[Choice]:
-        """For one wheel, or else for the archive itself."""
-        groups, folder, name = (
-            (recipe.groups, recipe.folder, recipe.name) if recipe else (self._release.groups, "", None)
-        )
-        selection = select_files(groups, folder, name, self._release, self._sources)
+    def _choose(self, groups: Sequence[FileGroup], folder: str, wheel: str | None) -> list[Choice]:
+        selection = select_files(groups, folder, wheel, self._release, self._sources)
         self._findings += selection.missing
         return selection.choices
-
-    def _wheels_to_adopt(self) -> Iterator[tuple[str, Origin]]:
-        for recipe in self._release.wheels:
-            if recipe.table.adopt:
-                found = find_wheel(recipe, self._release, self._sources)
-                if isinstance(found, Finding):
-                    self._findings.append(found)
-                else:
-                    yield recipe.name, found
 
     def _scan(self, choices: Sequence[Choice], wheel: str | None, advance: Advance) -> list[PlannedFile]:
         def scan(choice: Choice) -> Scan:
@@ -118,42 +99,68 @@ class _Planner:
             advance(result.size)
             return result
 
-        # Several groups, or one for several architectures, may choose one file.
-        first = {(choice.path, id(choice.origin.content)): choice for choice in reversed(choices)}
-        unique = list(first.values())[::-1]
-        del first
+        # The largest go first, so that none is left to run alone at the end.
+        ordered = sorted(choices, key=lambda choice: -choice.origin.content.size)
         started = (
-            scan(c) if c.origin.content.size < SMALL_BYTES else self._workers.submit(scan, c) for c in unique
+            scan(c) if c.origin.content.size < SMALL_BYTES else self._workers.submit(scan, c) for c in ordered
         )
         files: dict[str, PlannedFile] = {}
-        for choice, step in zip(unique, read_ahead(started, _SCANS_IN_FLIGHT), strict=True):
+        for choice, step in zip(ordered, read_ahead(started, _SCANS_IN_FLIGHT), strict=True):
             result = step.result() if isinstance(step, Future) else step
             file = PlannedFile(choice.path, choice.origin.content, result, choice.origin, choice.reason)
             if (earlier := files.setdefault(choice.path, file)).scan.sha256 != result.sha256:
                 message = f"{earlier.origin} and {file.origin} differ, but have one destination"
                 hint = "exclude one of them, or give it another `to`"
                 self._findings.append(Finding("path-conflict", "error", message, hint, wheel, choice.path))
-        return list(files.values())
+        return [files[path] for path in sorted(files)]
 
-    def _edited(self, recipe: WheelRecipe, wheel: AdoptedWheel) -> PlannedWheel:
-        if not recipe.table.edit:
-            return wheel
-        from packager.assemble.edit import edit_wheel
+    def _to_isolate(
+        self, recipe: WheelRecipe, files: list[PlannedFile], supplied: set[str]
+    ) -> list[PlannedFile]:
+        if recipe.table.vendor != "delvewheel":
+            return []
+        return self._vendor.closure(recipe.search, recipe.folder, binaries(files), dict.fromkeys(supplied))
 
-        return edit_wheel(wheel, recipe, self._release.version, self._scanner)
+    def _needed_by_loose(self, loose: list[PlannedFile]) -> list[PlannedFile]:
+        """Programs in the archive run with no Python, so the wheels supply nothing to them."""
+        copies: list[PlannedFile] = []
+        for group in self._release.groups:
+            folder, present = group.table.to, list(binaries(loose + copies))
+            start = [file for file in present if group.search and file.path.rpartition("/")[0] == folder]
+            shipped = dict.fromkeys(file.name.lower() for file in present)
+            copies += self._vendor.closure(group.search, folder, start, shipped, has_python=False)
+        return copies
 
-    def _cross_check(self, wheels: Sequence[PlannedWheel], shipped: set[str]) -> None:
-        if not wheels:
-            return
-        from packager.assemble.delvewheel import cross_check
+    def _assemble(
+        self, payloads: _Payloads, isolated: _Payloads, supplied: set[str], sample: bool
+    ) -> dict[str, PlannedWheel]:
+        maker = WheelMaker(self._release, self._scanner, sample)
 
-        driver, platform = self._release.policy.driver, self._release.platform
-        checks = [
-            self._workers.submit(cross_check, wheel, shipped, driver, platform)
-            for wheel in wheels
-            if isinstance(wheel, AssembledWheel)
-        ]
-        self._findings += (finding for check in checks for finding in check.result())
+        def assemble(name: str) -> tuple[AssembledWheel, list[Finding]]:
+            wheel, findings = maker.make(self._recipes[name], payloads[name], isolated[name])
+            if self._recipes[name].table.cross_check:
+                from packager.assemble.delvewheel import cross_check
+
+                policy = self._release.policy
+                findings += cross_check(
+                    wheel, {*supplied, *policy.driver, *policy.dependency}, self._release.platform
+                )
+            return wheel, findings
+
+        wheels: dict[str, PlannedWheel] = {}
+        for name, (wheel, findings) in zip(payloads, self._workers.map(assemble, payloads), strict=True):
+            wheels[name] = wheel
+            self._findings += findings
+        return wheels
+
+    def _edit(self, adopted: dict[str, AdoptedWheel]) -> dict[str, PlannedWheel]:
+        wheels: dict[str, PlannedWheel] = dict(adopted)
+        for name, wheel in adopted.items():
+            if self._recipes[name].table.edit:
+                from packager.assemble.edit import edit_wheel
+
+                wheels[name] = edit_wheel(wheel, self._recipes[name], self._release.version, self._scanner)
+        return wheels
 
     def _left_behind(
         self, wheels: Iterable[PlannedWheel], loose: list[PlannedFile]
@@ -167,3 +174,8 @@ class _Planner:
             taken = {f.origin.path for group in files for f in group if f.origin and f.origin.tree is tree}
             left[tree.name] = tuple(path for path in tree.files if path not in taken)
         return left
+
+
+def _library_names(adopted: Iterable[AdoptedWheel]) -> set[str]:
+    members = (member for wheel in adopted for member in wheel.wheel.members if member.facts)
+    return {member.name.rpartition("/")[2].lower() for member in members}

@@ -1,5 +1,6 @@
 """Follows imports, delay imports and forwarders to the DLLs that a wheel must bring along."""
 
+import posixpath
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -7,7 +8,7 @@ from packager.assemble.plan import Origin, PlannedFile
 from packager.assemble.scan import Scanner
 from packager.audit.system import is_system_library, matches_any
 from packager.recipe.info import Policy
-from packager.recipe.release import WheelRecipe
+from packager.recipe.release import Search, WheelRecipe
 from packager.sources.resolve import Sources
 
 
@@ -17,13 +18,16 @@ class Vendor:
     def __init__(self, policy: Policy, sources: Sources, scanner: Scanner) -> None:
         self._policy, self._sources, self._scanner = policy, sources, scanner
 
-    def is_external(self, name: str) -> bool:
-        return is_system_library(name) or matches_any(name, self._policy.driver)
-
     def closure(
-        self, wheel: WheelRecipe, start: Iterable[PlannedFile], shipped: Mapping[str, PlannedFile | None]
+        self,
+        search: Search,
+        folder: str,
+        start: Iterable[PlannedFile],
+        shipped: Mapping[str, PlannedFile | None],
+        *,
+        has_python: bool = True,
     ) -> list[PlannedFile]:
-        """The DLLs that `start` needs and that are not among the `shipped` ones, by lower-case name.
+        """Copies, in `folder`, of the DLLs that `start` needs and that are not `shipped`, by lower-case name.
 
         The walk goes on through a shipped DLL, unless its value is None.
         """
@@ -32,22 +36,27 @@ class Vendor:
         while waiting:
             importer = waiting.popleft()
             for name in needs(importer):
-                if name in seen or self.is_external(name):
+                if name in seen or self._is_external(name, has_python):
                     continue
                 seen.add(name)
                 if name in shipped:
                     waiting.extend(filter(None, [shipped[name]]))
                     continue
                 # Listed only now, so that a source which nothing needs is not fetched.
-                available = self._search(wheel) if available is None else available
+                available = self._list(search) if available is None else available
                 if origin := available.get(name):
-                    copies.append(self._copy(origin, wheel, importer))
+                    copies.append(self._copy(origin, folder, importer))
                     waiting.append(copies[-1])
         return copies
 
-    def _search(self, wheel: WheelRecipe) -> dict[str, Origin]:
+    def _is_external(self, name: str, has_python: bool) -> bool:
+        is_pythons = name.startswith(("python3", "vcruntime140"))
+        supplied = (*self._policy.driver, *self._policy.dependency)
+        return (is_system_library(name) and (has_python or not is_pythons)) or matches_any(name, supplied)
+
+    def _list(self, search: Search) -> dict[str, Origin]:
         available: dict[str, Origin] = {}
-        for source, folder in wheel.search:
+        for source, folder in search:
             tree = self._sources.tree(source)
             for top in tree.tops:
                 for relative, path in tree.below(top, folder):
@@ -55,8 +64,8 @@ class Vendor:
                         available.setdefault(relative.lower(), Origin(tree, path, source))
         return available
 
-    def _copy(self, origin: Origin, wheel: WheelRecipe, importer: PlannedFile) -> PlannedFile:
-        path = f"{wheel.folder}/{origin.path.rpartition('/')[2]}"
+    def _copy(self, origin: Origin, folder: str, importer: PlannedFile) -> PlannedFile:
+        path = posixpath.join(folder, posixpath.basename(origin.path))
         scan = self._scanner.scan(path, origin.content)
         return PlannedFile(path, origin.content, scan, origin, f"imported by {importer.name}", importer.path)
 
@@ -72,7 +81,10 @@ def share_libraries(
         for wheel, files in wheels:
             if wheel.table.vendor == "shared":
                 copies = vendor.closure(
-                    wheel, binaries(files), shipped if through_siblings else dict.fromkeys(shipped)
+                    wheel.search,
+                    wheel.folder,
+                    binaries(files),
+                    shipped if through_siblings else dict.fromkeys(shipped),
                 )
                 shipped |= {copy.name.lower(): copy for copy in copies}
                 files += copies

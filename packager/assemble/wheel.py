@@ -7,12 +7,14 @@ from packager.assemble.dist_info import wheel_file, wheel_tag, with_record
 from packager.assemble.licenses import find_licenses
 from packager.assemble.metadata import run_hatchling
 from packager.assemble.plan import AssembledWheel, PlannedFile, generated
+from packager.assemble.sbom import wheel_sbom
 from packager.assemble.scan import Scanner
 from packager.assemble.stand_in import sample_version
 from packager.files import read_text
 from packager.findings import Finding
 from packager.recipe.release import Release, WheelRecipe, required_name
 
+_SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _DEFAULT_INIT = Path(__file__).with_name("package_init.py")
 
 
@@ -34,32 +36,30 @@ class WheelMaker:
             *run_hatchling(self._project(recipe), modules, licenses),
             wheel_file(f"{stem}.dist-info", tag),
         ]
-        wheel = with_record(f"{stem}-{tag}.whl", f"{stem}.dist-info", files)
+        filename, dist_info = f"{stem}-{tag}.whl", f"{stem}.dist-info"
         if isolated:
             from packager.assemble.delvewheel import repair_wheel
 
-            wheel = repair_wheel(wheel, isolated, self._scanner)
-        return wheel, findings
+            files = repair_wheel(with_record(filename, dist_info, files), isolated, self._scanner)
+        return with_record(
+            filename, dist_info, [*files, wheel_sbom(filename, dist_info, files, release)]
+        ), findings
 
     def _version(self, recipe: WheelRecipe) -> str:
         version = recipe.table.version or self._release.version
         return sample_version(version) if self._sample else version
 
-    def _owner(self, recipe: WheelRecipe) -> WheelRecipe:
-        return next(wheel for wheel in self._release.wheels if wheel.folder == recipe.folder)
-
     def _modules(self, recipe: WheelRecipe, payload: Sequence[PlannedFile]) -> list[PlannedFile]:
         """The recipe's __init__.py wins over the payload's, and that over the default."""
         path = f"{recipe.folder}/__init__.py"
-        if self._owner(recipe) is not recipe or (
-            not recipe.init and any(file.path == path for file in payload)
-        ):
+        is_owner = recipe.folder and self._release.owner_of(recipe) is recipe
+        if not is_owner or (not recipe.init and any(file.path == path for file in payload)):
             return []
         reason = f"the recipe's {recipe.init.name}" if recipe.init else "registers the package's DLL folder"
         return [generated(path, read_text(recipe.init or _DEFAULT_INIT).encode(), reason)]
 
     def _project(self, recipe: WheelRecipe) -> dict[str, object]:
-        table, owner = recipe.table, self._owner(recipe)
+        table, owner = recipe.table, self._release.owner_of(recipe)
         requires = [self._requirement(text) for text in table.requires]
         if owner is not recipe and owner.name not in map(required_name, requires):
             requires.append(f"{owner.name}=={self._version(owner)}")
@@ -70,6 +70,14 @@ class WheelMaker:
             "license": table.license,
             "requires-python": table.requires_python,
             "dependencies": requires,
+            "optional-dependencies": {
+                name: list(map(self._requirement, texts)) for name, texts in table.extras.items()
+            },
+            "scripts": table.entry_points.get("console_scripts"),
+            "gui-scripts": table.entry_points.get("gui_scripts"),
+            "entry-points": {
+                group: named for group, named in table.entry_points.items() if group not in _SCRIPT_GROUPS
+            },
             "urls": table.urls,
         }
         if self._sample:

@@ -2,23 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
 from packager import __version__
+from packager.assemble.instructions import install_commands
 from packager.assemble.manifest import MANIFEST_NAME, manifest_lines
 from packager.assemble.output import OutputFolder
-from packager.assemble.pack import Packer
+from packager.assemble.pack import Packer, stored
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, PlannedWheel, generated, name_and_version
-from packager.assemble.scan import digest_of, unchanged
+from packager.assemble.sbom import release_sbom
+from packager.assemble.scan import digest_of
 from packager.cache.entries import Entries
-from packager.files import sha256_of
-from packager.formats.zipwrite import STORED, Digest, Packed, ZipWriter
+from packager.formats.zipwrite import Digest, ZipWriter, crc_of
 from packager.progress import Progress
 from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo, WheelInfo
 from packager.recipe.release import Release
-from packager.sources.content import DiskFile
+from packager.sources.content import Content, DiskFile
 
 
 class ReleaseWriter:
@@ -29,78 +30,89 @@ class ReleaseWriter:
         self.digests: dict[str, Digest] = {}
         """Of each file so far, by its name in the output folder."""
 
-    def write_wheel(self, wheel: PlannedWheel) -> None:
+    def write_wheel(self, wheel: PlannedWheel) -> tuple[str, Digest]:
         name = f"wheels/{wheel.filename}"
         if isinstance(wheel, AdoptedWheel):
-            file = wheel.file
-            if not self._keep(name, file.scan):
-                with self._stage(name).open("wb") as copy:
-                    copy.writelines(unchanged(name, file.content.chunks(), file.scan.size, file.scan.crc))
-            self.digests[name] = file.scan
-            return
+            self._copy(wheel.file)
+        else:
+            self._write_zip(name, wheel.files, [])
+        return name, self.digests[name]
 
-        def fill(writer: ZipWriter) -> None:
-            total = sum(file.scan.size for file in wheel.files)
-            with self._progress.task(f"Writing {wheel.filename}", total) as advance:
-                self._packer.write(writer, wheel.files, advance)
-
-        self._write_zip(name, self._recipes(wheel.files), fill)
-
-    def write_archive(self, plan: Plan, release: Release) -> Plan:
+    def write_archive(self, plan: Plan, release: Release, wheels: Mapping[str, Digest]) -> Plan:
         """Returns the plan with the files that depend on the finished wheels."""
-        wheels = {name: digest for name, digest in self.digests.items() if name.startswith("wheels/")}
-        plan = replace(plan, files=(*plan.files, *_describing_files(plan, release, wheels)))
-
-        def fill(writer: ZipWriter) -> None:
-            total = sum(file.scan.size for file in plan.files) + sum(d.size for d in wheels.values())
-            with self._progress.task(f"Writing {plan.archive}", total) as advance:
-                self._packer.write(writer, plan.files, advance)
-                for name, digest in wheels.items():
-                    chunks = DiskFile(str(self._paths[name]), digest.size).chunks()
-                    writer.add(
-                        name,
-                        digest,
-                        Packed(STORED, digest.size, unchanged(name, chunks, digest.size, digest.crc)),
-                    )
-                    advance(digest.size)
-
-        # release.json is among the files, and holds the wheels' hashes.
-        self._write_zip(plan.archive, self._recipes(plan.files), fill)
+        sbom = release_sbom(plan, release, wheels)
+        plan = replace(plan, files=(*plan.files, *_describing_files(plan, release, wheels), sbom))
+        self.write_zip_of_wheels(plan.archive, plan.files, wheels)
+        self._copy(sbom)
         return plan
 
-    def write_manifest(self, plan: Plan) -> None:
-        with self._stage(MANIFEST_NAME).open("w", encoding="utf-8", newline="") as stream:
-            stream.writelines(manifest_lines(plan, self.digests))
-        self.digests[MANIFEST_NAME] = digest_of(DiskFile(str(self._paths[MANIFEST_NAME]), 0).chunks())[0]
+    def write_zip_of_wheels(
+        self,
+        name: str,
+        files: Sequence[PlannedFile],
+        wheels: Mapping[str, Digest],
+        others: Iterable[PlannedFile] = (),
+    ) -> None:
+        ours = [
+            (path, DiskFile(str(self._paths[path]), digest.size), digest) for path, digest in wheels.items()
+        ]
+        self._write_zip(name, files, [*ours, *((file.path, file.content, file.scan) for file in others)])
 
-    def _recipes(self, files: Iterable[PlannedFile]) -> str:
-        key = hashlib.sha256(__version__.encode())
+    def write_manifest(self, plan: Plan) -> None:
+        path = self._stage(MANIFEST_NAME)
+        with path.open("w", encoding="utf-8", newline="") as stream:
+            stream.writelines(manifest_lines(plan, self.digests))
+        self.digests[MANIFEST_NAME] = digest_of(DiskFile(str(path), 0).chunks())[0]
+
+    def _write_zip(
+        self, name: str, files: Sequence[PlannedFile], wheels: Sequence[tuple[str, Content, Digest]]
+    ) -> None:
+        """`files` are compressed; `wheels` already are."""
+        key = hashlib.sha256(
+            repr((__version__, [(path, digest.sha256) for path, _, digest in wheels])).encode()
+        )
         for file in files:
             key.update(f"\0{file.path}\0{self._packer.recipe_for(file)}".encode())
-        return key.hexdigest()
+        label, known = name.rpartition("/")[2], self._written_before.read(key.hexdigest())
+        if known and self._keep(name, Digest(*json.loads(known))):
+            self._progress.say(f"{label} is up to date")
+            return
+        total = sum(file.scan.size for file in files) + sum(digest.size for *_, digest in wheels)
+        with (
+            self._stage(name).open("wb") as stream,
+            self._progress.task(f"Writing {label}", total) as advance,
+        ):
+            writer = ZipWriter(stream)
+            self._packer.write(writer, files, advance)
+            for path, content, digest in wheels:
+                writer.add(path, digest, stored(path, content, digest))
+                advance(digest.size)
+            self.digests[name] = writer.finish()
+        self._written_before.write(key.hexdigest(), [json.dumps(astuple(self.digests[name])).encode()])
 
-    def _write_zip(self, name: str, key: str, fill: Callable[[ZipWriter], None]) -> None:
-        known = self._written_before.read(key)
-        if known and self._keep(name, digest := Digest(*json.loads(known))):
-            self._progress.say(f"{name.rpartition('/')[2]} is up to date")
-        else:
-            with self._stage(name).open("wb") as stream:
-                writer = ZipWriter(stream)
-                fill(writer)
-                digest = writer.finish()
-            self._written_before.write(key, [json.dumps(astuple(digest)).encode()])
-        self.digests[name] = digest
+    def _copy(self, file: PlannedFile) -> None:
+        if not self._keep(file.path, file.scan):
+            with self._stage(file.path).open("wb") as copy:
+                copy.writelines(file.chunks())
+            self.digests[file.path] = file.scan
 
     def _keep(self, name: str, digest: Digest) -> bool:
-        path = self._paths[name] = self._folder.path / name
-        return path.is_file() and path.stat().st_size == digest.size and sha256_of(path) == digest.sha256
+        path = self._folder.path / name
+        # As with the cache, a CRC notices damage at a fraction of a hash's cost.
+        if (
+            path.is_file()
+            and path.stat().st_size == digest.size
+            and crc_of(DiskFile(str(path), 0).chunks()) == digest.crc
+        ):
+            self._paths[name], self.digests[name] = path, digest
+        return name in self.digests
 
     def _stage(self, name: str) -> Path:
         path = self._paths[name] = self._folder.stage(name)
         return path
 
 
-def _describing_files(plan: Plan, release: Release, wheels: dict[str, Digest]) -> Iterable[PlannedFile]:
+def _describing_files(plan: Plan, release: Release, wheels: Mapping[str, Digest]) -> Iterator[PlannedFile]:
     infos = []
     for file, digest in wheels.items():
         name, version = name_and_version(file.removeprefix("wheels/"))
@@ -114,6 +126,7 @@ def _describing_files(plan: Plan, release: Release, wheels: dict[str, Digest]) -
         wheels=tuple(infos),
         policy=release.policy,
         helpers=release.helpers,
+        indexes=release.indexes,
         suite=release.suite,
     )
     yield generated(
@@ -123,3 +136,8 @@ def _describing_files(plan: Plan, release: Release, wheels: dict[str, Digest]) -
         from packager.assemble.launcher import render_launcher
 
         yield generated(release.launcher, render_launcher(info), "the launcher")
+    if release.indexes:
+        text = "".join(
+            f"{line}\n" for line in ("Install the wheels from this folder with:", "", *install_commands(info))
+        )
+        yield generated("INSTALL.txt", text.encode(), "names the package indexes")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from packager.assemble.build import BuildResult
-from packager.assemble.manifest import MANIFEST_NAME, file_rows, file_summary, wheel_rows
+from packager.assemble.manifest import MANIFEST_NAME, also_written, file_rows, file_summary, wheel_rows
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile
 from packager.cli.coverage import print_coverage
 from packager.cli.output import (
@@ -33,6 +33,7 @@ def print_build_json(result: BuildResult, *, dry_run: bool) -> None:
         out=str(result.out),
         archive=file_summary(plan.archive, result.digests),
         wheels=list(wheel_rows(plan, result.digests)),
+        also=also_written(plan, result.digests),
         **result.report.to_json(),
         left_behind=plan.left_behind,
         **({"files": list(file_rows(plan))} if dry_run else {}),
@@ -46,12 +47,14 @@ def print_build(result: BuildResult, *, dry_run: bool) -> None:
     if dry_run or result.digests:
         _print_left_behind(plan, in_full=dry_run)
     print_findings(findings)
-    if result.digests:
+    if result.digests and plan.wheels:
         _print_wheels(result)
     print_coverage(result.report)
     if plan.is_sample:
-        print("This is a stand-in, built on the sample payload. It is not AMD's EP and uses no GPU.")
+        print("This is a stand-in, built on the sample payload. It holds none of AMD's code and uses no GPU.")
     if result.digests:
+        if offline := result.digests.get(plan.offline_archive):
+            print(printable(f"With its dependencies: {plan.offline_archive} ({format_size(offline.size)})."))
         size = format_size(result.digests[plan.archive].size)
         print(
             printable(

@@ -99,7 +99,7 @@ def _inflate(compressed: Iterable[bytes]) -> Iterator[bytes]:
             while len(chunk := chunk + inflater.decompress(data, CHUNK_BYTES - len(chunk))) == CHUNK_BYTES:
                 yield chunk
                 data, chunk = inflater.unconsumed_tail, b""
-    except zlib_ng.error as error:
+    except zlib_ng.error as error:  # type: ignore[misc]  # Its stub has it as an instance.
         raise FormatError("its compressed data is damaged") from error
     if not inflater.eof:
         raise FormatError("its compressed data is cut short")

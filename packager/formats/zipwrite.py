@@ -4,6 +4,7 @@ import hashlib
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import BinaryIO
 
 from zlib_ng.zlib_ng import crc32
@@ -89,6 +90,10 @@ class ZipWriter:
         self._sha256.update(data)
         self._crc = crc32(data, self._crc)
         self._offset += len(data)
+
+
+def crc_of(chunks: Iterable[bytes]) -> int:
+    return reduce(lambda crc, chunk: crc32(chunk, crc), chunks, 0)
 
 
 def _zip64_field(values: list[int]) -> bytes:

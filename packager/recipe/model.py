@@ -25,6 +25,8 @@ class ReleaseTable(Strict):
     """Generate the launcher under this name. It needs a [provider]."""
     helpers: values.Requirements = ()
     """What the archive's scripts need besides the wheels."""
+    indexes: tuple[values.IndexUrl, ...] = ()
+    """Further package indexes that the wheels' requirements need. The install notes carry them."""
     suite: values.Line | None = None
     """The suite that every target must pass before publication."""
     max_wheel_size: values.Size | None = None
@@ -61,8 +63,14 @@ class SourceTable(Strict):
     """Another source, until `--source` replaces this one."""
     sha256: values.Sha256 | None = None
     """The hash that the file must have."""
-    sample: StrictBool = False
-    """`--sample` replaces this source with the stand-in payload."""
+    member: values.Member | None = None
+    """The path of an archive inside this one, whose files are the source's."""
+    sample: StrictBool | Literal["migraphx", "rocm-wheels"] = False
+    """`--sample` replaces this source with a stand-in: the HIP EP's payload, or the named one."""
+    version: values.Label | None = None
+    """For the SBOM, where a binary does not give its own."""
+    license: values.License | None = None
+    """For the SBOM: an SPDX expression."""
     license_files: values.Patterns | None = None
     """Where its licence texts are, if not under the usual names at its top."""
 
@@ -70,6 +78,10 @@ class SourceTable(Strict):
 class ExternalTable(Strict):
     driver: values.Lines = ()
     """Libraries that the machine supplies, and that must not be shipped."""
+    dependency: values.Lines = ()
+    """Libraries that a required distribution supplies, which is no part of the release."""
+    dependency_wheels: values.SourceName | None = None
+    """A source with that distribution's wheels, for the audit to check symbols against."""
     preloaded: values.Lines = ()
     """Shipped libraries that are already loaded when their importers need them."""
 
@@ -99,6 +111,11 @@ class FilesTable(Strict):
         return self
 
 
+class ArchiveFilesTable(FilesTable):
+    search: values.Lines = ()
+    """Copy the DLLs that these files import into `to`, from these places: SOURCE or SOURCE:FOLDER."""
+
+
 class EditTable(Strict):
     build_tag: values.BuildTag
     """Tells the edited wheel from the original."""
@@ -115,8 +132,8 @@ class WheelTable(Strict):
     name: values.Distribution
     """The distribution's name."""
     package: values.Package | None = None
-    """Where its files go. The first wheel to name a package owns its __init__.py; later ones pin it."""
-    version: values.ReleaseVersion | None = None
+    """Where its files go; by default its top. The first wheel to name a package owns its __init__.py."""
+    version: values.WheelVersion | None = None
     """By default the release's."""
     summary: values.Line | None = None
     """One line for its metadata."""
@@ -126,6 +143,10 @@ class WheelTable(Strict):
     """Links for its metadata, by label."""
     requires: values.Requirements = ()
     """The distributions that it needs."""
+    extras: dict[values.Distribution, values.Requirements] = Field(default_factory=dict)
+    """Optional requirements, by the extra's name."""
+    entry_points: dict[values.Line, dict[values.Line, values.Line]] = Field(default_factory=dict)
+    """By group and name: console_scripts = { demo = "demo.cli:main" }."""
     requires_python: values.PythonRange | None = None
     """The Pythons that it works on."""
     tag: values.WheelTag | None = None
@@ -154,20 +175,31 @@ class WheelTable(Strict):
             raise ValueError(f"an adopted wheel cannot have `{extra[0]}`", "`edit` changes its requirements")
         if not self.adopt and (extra := sorted(given & _ADOPTION_KEYS)):
             raise ValueError(f"`{extra[0]}` is for adopted wheels", 'add `adopt = "SOURCE"`, or remove it')
-        if not self.adopt and not self.package:
+        if not self.adopt and not self.package and (self.init or self.vendor or not self.files):
             raise ValueError("it needs `package` or `adopt`", 'add `package = "..."`: where its files go')
         if self.search and not self.vendor:
             raise ValueError("`search` has no effect without `vendor`", 'add `vendor = "shared"`')
         return self
 
 
-class RecipeFile(Strict):
-    """A packager recipe, or a file that one includes."""
+class Preamble(Strict):
+    """The keys that have to be known before the others can be read."""
+
+    model_config = ConfigDict(extra="ignore")
 
     schema_version: Annotated[Literal[1] | None, Field(alias="schema")] = None
     """The format's version. An included file may leave it out."""
     include: values.Lines = ()
     """Files to merge in. This file's own keys and sources win."""
+    constants: dict[values.ValueName, values.Value] = Field(default_factory=dict, alias="values")
+    """Text that `{name}` stands for. `--set NAME=VALUE` replaces one."""
+
+
+class RecipeFile(Preamble):
+    """A packager recipe, or a file that one includes."""
+
+    model_config = ConfigDict(extra="forbid")
+
     release: ReleaseTable = Field(default_factory=ReleaseTable)
     targets: dict[str, TargetTable] = Field(default_factory=dict)
     """GPUs that `release.targets` can name."""
@@ -177,6 +209,6 @@ class RecipeFile(Strict):
     provider: Provider | None = None
     binaries: tuple[Binary, ...] = ()
     wheels: tuple[WheelTable, ...] = ()
-    files: tuple[FilesTable, ...] = ()
+    files: tuple[ArchiveFilesTable, ...] = ()
     """What goes into the archive beside `wheels/`."""
     waive: tuple[Waiver, ...] = ()

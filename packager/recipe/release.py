@@ -11,6 +11,9 @@ from packager.recipe.toml_file import Place
 
 SAME_AS = "same_as"
 
+Search = tuple[tuple[str, str], ...]
+"""Pairs of a source and a folder in it."""
+
 
 def wheel_name(distribution: str) -> str:
     return re.sub(r"[-_.]+", "_", distribution).lower()
@@ -30,7 +33,10 @@ class Source:
     place: Place | None
     """None for a source given on the command line."""
     sha256: str | None = None
-    sample: bool = False
+    member: str | None = None
+    sample: bool | str = False
+    version: str | None = None
+    license: str | None = None
     license_files: tuple[str, ...] | None = None
 
 
@@ -38,6 +44,7 @@ class Source:
 class FileGroup:
     table: FilesTable
     place: Place
+    search: Search = ()
 
     @property
     def varies_by_arch(self) -> bool:
@@ -51,8 +58,7 @@ class WheelRecipe:
     table: WheelTable
     place: Place
     groups: tuple[FileGroup, ...]
-    search: tuple[tuple[str, str], ...]
-    """Pairs of a source and a folder in it."""
+    search: Search
     init: Path | None
 
     @property
@@ -74,8 +80,14 @@ class Release:
     """The zip's name, with `{version}` still in it."""
     launcher: str | None
     helpers: tuple[str, ...]
+    indexes: tuple[str, ...]
     suite: str | None
+    dependency_wheels: str | None
     sources: Mapping[str, Source]
     wheels: tuple[WheelRecipe, ...]
     groups: tuple[FileGroup, ...]
     policy: Policy
+
+    def owner_of(self, wheel: WheelRecipe) -> WheelRecipe:
+        """The first wheel that names this one's package."""
+        return next(w for w in self.wheels if w.folder == wheel.folder) if wheel.folder else wheel

@@ -52,7 +52,7 @@ class Place:
         return f"{display_path(self.file)}:{_line_of(self.text, self.keys)}"
 
 
-def load_toml(path: Path, model: type[Model]) -> tuple[Model, Place]:
+def load_toml(path: Path, model: type[Model], context: object = None) -> tuple[Model, Place]:
     """Validate the file against `model`. An InputError carries every mistake in it."""
     text = read_text(path, MAX_TOML_BYTES)
     top = Place(path, text)
@@ -63,7 +63,7 @@ def load_toml(path: Path, model: type[Model]) -> tuple[Model, Place]:
     except RecursionError as error:
         raise InputError(f"{path.name} nests its values too deeply", path=display_path(path)) from error
     try:
-        return model.model_validate(data), top
+        return model.model_validate(data, context=context), top
     except ValidationError as error:
         raise InputError.from_findings(_problems(error.errors(), model, data, top)) from error
 

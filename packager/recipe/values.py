@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Annotated
 
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from packager.recipe.toml_file import BACKSLASH_HINT, suggest
 
@@ -43,14 +43,22 @@ def _line(text: str) -> str:
     return text.strip()
 
 
-def _placeholders(*known: str) -> AfterValidator:
-    def check(text: str) -> str:
-        for name in re.findall(r"\{([^{}]*)\}", text):
-            if name not in known:
-                raise ValueError(f"`{{{name}}}` cannot be substituted here", suggest(name, known, "names"))
-        return text
+def _placeholders(*later: str) -> AfterValidator:
+    """Substitutes the recipe's [values], and lets the names in `later` pass."""
 
-    return AfterValidator(check)
+    def substitute(text: str, info: ValidationInfo) -> str:
+        known = {**(info.context or {}), **{name: f"{{{name}}}" for name in later}}
+
+        def value(match: re.Match[str]) -> str:
+            if match[1] not in known:
+                raise ValueError(
+                    f"`{match[0]}` cannot be substituted here", suggest(match[1], known, "names")
+                )
+            return str(known[match[1]])
+
+        return re.sub(r"\{(\w+)\}", value, text)
+
+    return AfterValidator(substitute)
 
 
 def _inner_path(text: str) -> str:
@@ -71,6 +79,11 @@ def _version(text: str) -> str:
         return str(Version(text))
     except InvalidVersion:
         raise ValueError(f"`{text}` is not a version", "write it like 1.2.3 or 1.2rc1+local") from None
+
+
+def _release_version(text: str) -> str:
+    # The targets are not known yet, and any of them would do here.
+    return _version(text.replace("{targets}", "xtargets")).replace("xtargets", "{targets}")
 
 
 def _matching(pattern: str, what: str, example: str) -> AfterValidator:
@@ -126,7 +139,16 @@ Patterns = Annotated[
 ]
 Architecture = Annotated[str, AfterValidator(parse_arch)]
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
-ReleaseVersion = Annotated[str, _Numeric, AfterValidator(_version)]
+WheelVersion = Annotated[str, _Numeric, _placeholders(), AfterValidator(_version)]
+ReleaseVersion = Annotated[str, _Numeric, _placeholders("targets"), AfterValidator(_release_version)]
+ValueName = Annotated[str, _matching(r"(?!(version|arch|targets)$)\w+", "a free name", "rocm_version")]
+Value = Annotated[Line, _Numeric]
+Member = Annotated[Location, AfterValidator(_inner_path)]
+Label = Annotated[Location, _Numeric]
+IndexUrl = Annotated[
+    Location,
+    _matching(r"https?://[\w.:-]+(/[\w.~%+/-]*)?", "a plain URL without a password", "https://host/simple/"),
+]
 PythonVersion = Annotated[str, _Numeric, _matching(r"3\.\d+", "a Python version", "3.14")]
 PythonRange = Annotated[str, AfterValidator(_specifiers)]
 Platform = Annotated[

@@ -9,6 +9,7 @@ from pathlib import Path
 from packager.cache import cached_folder
 from packager.process import run_tool
 from packager.progress import SILENT, Progress
+from packager.sources.network import require_network
 
 VERSION = "0.17.1"
 # Through these, the user's own build environment would leak into the bytes.
@@ -21,6 +22,7 @@ def locate(progress: Progress = SILENT) -> Path:
         return installed
 
     def fetch(folder: Path) -> None:
+        require_network("ziglang")
         progress.say(f"Fetching ziglang {VERSION}, the compiler for the stand-in payload")
         install = ("install", "--no-deps", "--no-input", "--no-compile", "--only-binary=:all:")
         run_tool(

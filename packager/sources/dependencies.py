@@ -17,6 +17,7 @@ from packager.cache import cached_folder
 from packager.errors import InputError
 from packager.process import run_tool
 from packager.progress import SILENT, Progress
+from packager.sources.network import require_network
 from packager.sources.pypi import fetch_wheel
 
 _SCHEMA = 1
@@ -39,11 +40,13 @@ def fetch_dependencies(
     python: str,
     platform: str,
     progress: Progress = SILENT,
+    *,
+    indexes: Sequence[str] = (),
 ) -> list[Path]:
     """The cached wheels that, with `wheels`, let pip install `wheels` and `requirements` offline."""
-    pins = resolve_dependencies(wheels, requirements, python, platform, progress)
+    pins = resolve_dependencies(wheels, requirements, python, platform, progress, indexes=indexes)
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(lambda pin: fetch_wheel(pin, python, platform, progress), pins))
+        return list(pool.map(lambda pin: fetch_wheel(pin, python, platform, progress, indexes=indexes), pins))
 
 
 def resolve_dependencies(
@@ -52,6 +55,9 @@ def resolve_dependencies(
     python: str,
     platform: str,
     progress: Progress = SILENT,
+    *,
+    indexes: Sequence[str] = (),
+    refresh: bool = False,
 ) -> list[str]:
     """A sorted `name==version` for all that is needed but `wheels`, which satisfy their own names.
 
@@ -59,17 +65,32 @@ def resolve_dependencies(
     """
     target = _uv_platform(platform)
     wanted = sorted(map(_checked_requirement, requirements))
-    question = (_SCHEMA, python, platform, wanted, sorted((wheel.name, _metadata(wheel)) for wheel in wheels))
+    question = (
+        _SCHEMA,
+        python,
+        platform,
+        wanted,
+        *indexes,
+        sorted((wheel.name, _metadata(wheel)) for wheel in wheels),
+    )
 
     def resolve(folder: Path) -> None:
+        require_network("the list of dependencies")
         progress.say(f"Resolving dependencies for Python {python} on {platform}")
         local = [f"{wheel.name.partition('-')[0]} @ {wheel.absolute().as_uri()}" for wheel in wheels]
-        pins = _run_uv([*local, *wanted], python, target, folder)
+        pins = _run_uv(
+            [*(f"--extra-index-url {url}" for url in indexes), *local, *wanted], python, target, folder
+        )
         (folder / "pins.json").write_text(json.dumps({"schema": _SCHEMA, "pins": pins}), encoding="utf-8")
 
     key = hashlib.sha256(repr(question).encode()).hexdigest()[:16]
-    folder = cached_folder("pypi", f"resolution-{key}", resolve, checked=True)
+    folder = cached_folder("pypi", f"resolution-{key}", resolve, checked=True, refresh=refresh)
     return list(json.loads((folder / "pins.json").read_bytes())["pins"])
+
+
+def pins_in(requirements: str) -> list[str]:
+    """The `name==version` lines of a resolver's output, without its options and local wheels."""
+    return sorted(line for line in requirements.splitlines() if re.fullmatch(r"[\w.-]+==\S+", line))
 
 
 def _uv_platform(platform: str) -> str:
@@ -131,7 +152,7 @@ def _run_uv(requirements: Sequence[str], python: str, target: str, scratch: Path
         )
     finally:
         request.unlink()
-    return sorted(line for line in result.stdout.splitlines() if re.fullmatch(r"[\w.-]+==\S+", line))
+    return pins_in(result.stdout)
 
 
 def _pip_settings() -> dict[str, str]:

@@ -12,6 +12,7 @@ from packager.cache import cache_root, cached_folder
 from packager.cache.entries import key_of
 from packager.errors import InputError, MachineError
 from packager.progress import Progress
+from packager.sources.network import require_network
 
 if TYPE_CHECKING:
     import httpx
@@ -43,6 +44,7 @@ def download(url: str, progress: Progress, *, version: str = "", refresh: bool =
 
     def fill(folder: Path) -> None:
         nonlocal fetched
+        require_network(shown_url(url))
         unfinished.mkdir(exist_ok=True)
         _fetch(url, name, unfinished, progress)
         (unfinished / "data").rename(folder / name)

@@ -27,6 +27,8 @@ class SourceRequest:
     """The hash that packager will demand of the file."""
     refresh: bool
     """Whether to ignore what was fetched earlier."""
+    offline: bool
+    """Whether the network is out of bounds."""
     progress: Progress
 
 

@@ -18,10 +18,10 @@ _LONGEST_LINK = 4096
 
 
 def list_folder(folder: Path, skip: Collection[Path] = ()) -> dict[str, Content]:
-    """Links are followed. The folders in `skip`, such as the build's own output, are left out."""
-    skipped = frozenset(os.path.realpath(path) for path in skip)
-    files = _walk(str(folder.absolute()), "", skipped | {os.path.realpath(folder)})
-    return {name: file for name, file in files if not _LITTER.search(name)}
+    """Links are followed. The files and folders in `skip`, such as the build's own output, are left out."""
+    skipped, top = frozenset(os.path.realpath(path) for path in skip), os.path.realpath(folder)
+    files = _walk(top, "", skipped | {top})
+    return {name: file for name, file in files if file.path not in skipped and not _LITTER.search(name)}
 
 
 def list_search_path(folders: Iterable[Path]) -> dict[str, Content]:

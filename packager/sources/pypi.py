@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -11,6 +12,7 @@ from packager.cache import cached_folder
 from packager.errors import InputError
 from packager.process import run_tool
 from packager.progress import SILENT, Progress
+from packager.sources.network import require_network
 
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _NEWEST_GLIBC_MINOR = 39
@@ -28,16 +30,20 @@ def parse_pin(pin: str) -> tuple[str, str]:
     return canonicalize_name(requirement.name), specifier.version
 
 
-def fetch_wheel(pin: str, python: str, platform: str, progress: Progress = SILENT) -> Path:
+def fetch_wheel(
+    pin: str, python: str, platform: str, progress: Progress = SILENT, *, indexes: Sequence[str] = ()
+) -> Path:
     """The cached wheel of `name==version` for a Python version such as `3.14` and a platform tag."""
     name, version = parse_pin(pin)
 
     def download(folder: Path) -> None:
+        require_network(f"the wheel of {name} {version}")
         progress.say(f"Fetching {name} {version} for Python {python} on {platform}")
         run_tool(
             [
                 *(sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--dest", folder),
                 *pip_target_options(python, platform),
+                *(f"--extra-index-url={url}" for url in indexes),
                 f"{name}=={version}",
             ],
             doing=f"fetch {name} {version} for Python {python} on {platform}",

@@ -1,7 +1,8 @@
 """A release's sources, each fetched and listed when it is first needed."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from packager.progress import Progress
 from packager.recipe.release import SAME_AS, Release, Source
 from packager.recipe.toml_file import suggest
 from packager.sources.kinds import SourceRequest, source_kinds
-from packager.sources.tree import Tree, one_file_tree, read_tree
+from packager.sources.network import is_offline
+from packager.sources.tree import Tree, extract_member, one_file_tree, read_tree
 
 
 def override_sources(release: Release, overrides: Mapping[str, str]) -> Release:
@@ -29,7 +31,7 @@ def override_sources(release: Release, overrides: Mapping[str, str]) -> Release:
         elif not colon or kind not in source_kinds():
             kind, location = "path", value
         sources[name] = replace(
-            sources[name], kind=kind, location=location, base=Path(), place=None, sha256=None
+            sources[name], kind=kind, location=location, base=Path(), place=None, sha256=None, member=None
         )
     return replace(release, sources=sources)
 
@@ -47,10 +49,8 @@ class Sources:
         found = self._fetch(source)
         place = found.resolve() if isinstance(found, Path) else tuple(found)
         if place not in self._trees:
-            try:
+            with _blaming(source):
                 self._trees[place] = read_tree(source.name, found, self._progress, self._skip)
-            except PackagerError as error:
-                raise _in_source(error, source) from error
         return self._trees[place]
 
     def tree_of_wheels(self, name: str) -> Tree:
@@ -65,6 +65,16 @@ class Sources:
         """The user's sources that have been read so far."""
         return [tree for tree in self._trees.values() if self._release.sources[tree.name].kind != "bundled"]
 
+    def hashes(self) -> dict[str, str]:
+        """Of each of the user's sources that has been read: its file's hash, or one over all its files."""
+        return {
+            name: sha256_of(found)
+            if isinstance(found, Path) and found.is_file()
+            else self.tree(name).sha256()
+            for name, found in sorted(self._fetched.items())
+            if self._release.sources[name].kind != "bundled"
+        }
+
     def _final(self, name: str) -> Source:
         source = self._release.sources[name]
         return self._final(source.location) if source.kind == SAME_AS else source
@@ -74,14 +84,14 @@ class Sources:
             release = self._release
             request = SourceRequest(
                 *(source.location, source.base, release.python, release.platform),
-                *(source.sha256, self._refresh, self._progress),
+                *(source.sha256, self._refresh, is_offline(), self._progress),
             )
-            try:
+            with _blaming(source):
                 found = source_kinds()[source.kind].fetch(request)
                 if source.sha256:
                     _check_hash(found, source.sha256)
-            except PackagerError as error:
-                raise _in_source(error, source) from error
+                if source.member:
+                    found = extract_member(read_tree(source.name, found, self._progress), source.member)
             self._fetched[source.name] = found
         return self._fetched[source.name]
 
@@ -96,11 +106,16 @@ def _check_hash(found: Path | Sequence[Path], expected: str) -> None:
         )
 
 
-def _in_source(error: PackagerError, source: Source) -> PackagerError:
-    hints = [error.hint]
-    if isinstance(error, MachineError):
-        hints.append(f"pass a local copy with --source {source.name}=PATH")
-        if source.sample:
-            hints.append("or build on the stand-in payload with --sample")
-    place = str(source.place) if source.place else f"--source {source.name}"
-    return type(error)(f"source `{source.name}`: {error.message}", "\n".join(filter(None, hints)), path=place)
+@contextmanager
+def _blaming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except PackagerError as error:
+        hints = [error.hint]
+        if isinstance(error, MachineError):
+            hints.append(f"pass a local copy with --source {source.name}=PATH")
+            if source.sample:
+                hints.append("or build on the stand-in payload with --sample")
+        place = str(source.place) if source.place else f"--source {source.name}"
+        hint = "\n".join(filter(None, hints))
+        raise type(error)(f"source `{source.name}`: {error.message}", hint, path=place) from error

@@ -1,11 +1,16 @@
 """A source's files, whatever they came in."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from packager.cache import cached_folder
+from packager.cache.entries import key_of
+from packager.errors import InputError
 from packager.progress import Progress
+from packager.recipe.toml_file import suggest
 from packager.sources.content import Content, DiskFile
 from packager.sources.listing import list_folder, list_search_path, list_zip_members
 from packager.sources.tar import TAR_SUFFIXES, list_tar_members
@@ -35,6 +40,13 @@ class Tree:
         length, lowered = len(prefix), prefix.lower()
         return ((path[length:], path) for path in self.files if path[:length].lower() == lowered)
 
+    def sha256(self) -> str:
+        """The hash of a listing like sha256sum's, in the order of the paths."""
+        listing = hashlib.sha256()
+        for path, content in self.files.items():
+            listing.update(f"{_sha256(content)}  {path}\n".encode(errors="surrogateescape"))
+        return listing.hexdigest()
+
 
 def read_tree(
     name: str, found: Path | Sequence[Path], progress: Progress, skip: Collection[Path] = ()
@@ -56,6 +68,27 @@ def read_tree(
 
 def one_file_tree(name: str, path: Path) -> Tree:
     return Tree(name, {path.name: DiskFile(str(path.absolute()), path.stat().st_size)})
+
+
+def extract_member(tree: Tree, member: str) -> Path:
+    """A copy on disk of one of the tree's files, such as a wheel in a zip."""
+    content = next((tree.files[top + member] for top in tree.tops if top + member in tree.files), None)
+    if content is None:
+        raise InputError(f"it has no member {member}", suggest(member, list(tree.files)[:50], "members"))
+    name = member.rpartition("/")[2]
+
+    def fill(folder: Path) -> None:
+        with (folder / name).open("wb") as copy:
+            copy.writelines(content.chunks())
+
+    return cached_folder("unpacked", key_of(name, _sha256(content))[:32], fill, checked=True) / name
+
+
+def _sha256(content: Content) -> str:
+    digest = hashlib.sha256()
+    for chunk in content.chunks():
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _sorted_tree(name: str, files: Mapping[str, Content], *, is_archive: bool = False) -> Tree:

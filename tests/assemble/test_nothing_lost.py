@@ -9,7 +9,7 @@ from itertools import count
 
 import pytest
 
-from packager.assemble import build
+from packager.assemble import checks
 from packager.assemble.checksums import check_release_folder
 from packager.errors import CheckError
 from tests.support.cli import PACKAGER
@@ -71,7 +71,7 @@ def test_stale_files_go_and_the_users_stay(project, releases):
     (project.out / "wheels" / "theirs-1-py3-none-any.whl").write_text("mine too")
     assert "wheel-foreign" in codes(project.build("--json"), "warning")
     assert sorted(snapshot(project.out)) == [
-        *("SHA256SUMS", "demo_2.0.zip", "manifest.json", "notes.txt"),
+        *("SHA256SUMS", "demo_2.0.zip", "manifest.json", "notes.txt", "sbom.cdx.json"),
         *("wheels/demo-2.0-py3-none-win_amd64.whl", "wheels/theirs-1-py3-none-any.whl"),
     ]
 
@@ -146,8 +146,10 @@ def test_a_file_that_cannot_be_replaced_rolls_the_others_back(project, releases,
 )
 def test_an_input_that_changes_during_the_build_stops_it(project, releases, monkeypatch, size, change):
     data = os.urandom(size // 2).hex().encode()
-    path, audit = project.file("a.bin", data), build.audit_image
-    monkeypatch.setattr(build, "audit_image", lambda *args: (path.write_bytes(change(data)), audit(*args))[1])
+    path, audit = project.file("a.bin", data), checks.audit_image
+    monkeypatch.setattr(
+        checks, "audit_image", lambda *args: (path.write_bytes(change(data)), audit(*args))[1]
+    )
     result = project.try_build()
     assert (result.returncode, snapshot(project.out)) == (2, releases[0])
     assert "demo/a.bin changed during the build" in result.stderr
@@ -180,7 +182,13 @@ def test_builds_at_once_leave_one_whole_release(project):
     ]
     assert [process.wait() for process in builds] == [0, 0, 0]
     check_release_folder(project.out / "demo_1.0.zip")
-    assert sorted(snapshot(project.out)) == ["SHA256SUMS", "demo_1.0.zip", "manifest.json", WHEEL]
+    assert sorted(snapshot(project.out)) == [
+        "SHA256SUMS",
+        "demo_1.0.zip",
+        "manifest.json",
+        "sbom.cdx.json",
+        WHEEL,
+    ]
 
 
 @pytest.mark.parametrize("name", [WHEEL, "demo_1.0.zip", "manifest.json"])

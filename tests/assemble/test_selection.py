@@ -29,7 +29,8 @@ def test_patterns(pattern, matching, other):
 def test_root_to_exclude_and_one_of(project):
     for name in ("bin/a.txt", "bin/skip.txt", "bin/new.cfg", "bin/newest.cfg", "other.txt"):
         project.file(name)
-    keys = 'root = ["build", "bin"]\nto = "data"\nexclude = ["skip*"]\none_of = ["old.cfg", "new.cfg", "newest.cfg"]\n'
+    keys = 'root = ["build", "bin"]\nto = "data"\nexclude = ["skip*"]\n'
+    keys += 'one_of = ["old.cfg", "new.cfg", "newest.cfg"]\n'
     project.recipe(GROUP + 'include = ["*.txt"]\n' + keys)
     result = project.build()
     assert sorted(project.shipped()) == ["demo/data/a.txt", "demo/data/new.cfg"]

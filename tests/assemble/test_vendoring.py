@@ -104,7 +104,7 @@ def test_the_cross_check_reports_an_import_that_our_reader_overlooks(project, mo
     assert "delvewheel finds that dep.dll is needed" in result.stdout
 
 
-def test_delvewheel_isolates_and_mangles_reproducibly(project, monkeypatch, tmp_path):
+def test_delvewheel_isolates_and_mangles_reproducibly(project, own_cache, monkeypatch, tmp_path):
     project.dll("a.dll", imports={"dep.dll": ["f"], "gpu.dll": ["f"]})
     project.dll("deps/dep.dll", imports={"deeper.dll": ["f"]})
     project.dll("deps/deeper.dll")

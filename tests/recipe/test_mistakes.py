@@ -97,7 +97,7 @@ def test_a_legacy_code_page_is_named(project):
     ("args", "words"),
     [
         (["--source", "paylaod=x"], "did you mean `payload`"),
-        (["--source", "payload"], "NAME=PATH_OR_URL"),
+        (["--source", "payload"], "give a name, then ="),
         (["--source", "payload=payloads"], "did you mean `payload`"),
         (["--target", "gpt2=1153"], "not a GPU architecture"),
         (["--jobs", "0"], "from 1 to 256"),

@@ -57,7 +57,8 @@ from packager.cli.main import main
 try:
     main(["--help"])
 finally:
-    print(*{name.split(".")[0] for name in sys.modules if name[0] != "_"} - sys.stdlib_module_names, file=sys.stderr)
+    loaded = {name.split(".")[0] for name in sys.modules if name[0] != "_"}
+    print(*loaded - sys.stdlib_module_names, file=sys.stderr)
 """
     done = subprocess.run([sys.executable, "-S", "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stderr.split()) == (0, ["packager"])

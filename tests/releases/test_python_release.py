@@ -34,7 +34,14 @@ def ep_wheels(release):
 def test_the_zip_holds_four_wheels_and_four_scripts(sample_release, sample_payload):
     inside = members(sample_release)
     assert sorted(inside) == [
-        *("benchmark_e2e.py", "metrics.py", "release.json", "run_onnx.py", "vlm_benchmark.py"),
+        *(
+            "benchmark_e2e.py",
+            "metrics.py",
+            "release.json",
+            "run_onnx.py",
+            "sbom.cdx.json",
+            "vlm_benchmark.py",
+        ),
         "wheels/onnxruntime-1.32.0-cp314-cp314-win_amd64.whl",
         "wheels/onnxruntime_ep_amdgpu-0.5.1+sample-py3-none-win_amd64.whl",
         "wheels/onnxruntime_ep_hip-0.5.1+sample-py3-none-win_amd64.whl",
@@ -82,7 +89,7 @@ def test_the_manifest_and_checksums_describe_every_byte(sample_release):
     assert all(row["origin"] and row["reason"] for row in manifest["files"])
     assert "bin/amdhip64_7.dll" in manifest["left_behind"]["hipep"]
     listed = dict(line.split("  ")[::-1] for line in (out / "SHA256SUMS").read_text().splitlines())
-    assert len(listed) == 6
+    assert len(listed) == 7
     assert listed == {name: hashlib.sha256((out / name).read_bytes()).hexdigest() for name in listed}
 
 

@@ -14,6 +14,6 @@ def run_module(*args, python=sys.executable, **options):
 
 
 def install_for_windows(installer, wheels, folder):
-    platform = "--platform=win_amd64" if installer is PIP else "--python-platform=windows"
+    platform = "--platform=win_amd64" if installer[0] == "pip" else "--python-platform=windows"
     run_module(*installer, platform, "--python-version=3.14", "--target", folder, *wheels)
     return folder

@@ -22,7 +22,8 @@ class Handler(BaseHTTPRequestHandler):
 def serving(answer):
     """Calls `answer(handler)` for each request, and yields the server's URL."""
     methods = {
-        f"do_{method}": lambda self: answer(self) for method in ("GET", "POST", "PATCH", "DELETE", "CONNECT")
+        f"do_{method}": lambda self: answer(self)
+        for method in ("GET", "HEAD", "POST", "PATCH", "DELETE", "CONNECT")
     }
     with ThreadingHTTPServer(("127.0.0.1", 0), type("Answering", (Handler,), methods)) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))

@@ -1,0 +1,83 @@
+"""What `build` and `lock` share: from a recipe and the command line's changes to a plan."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packager.assemble.payloads import payload_kinds
+from packager.assemble.plan import Plan
+from packager.assemble.planner import Planner
+from packager.assemble.workers import Workers
+from packager.cache import cache_root
+from packager.cache.upkeep import using_cache
+from packager.errors import InputError
+from packager.progress import Progress
+from packager.recipe.load import load_release
+from packager.recipe.release import Release
+from packager.sources.kinds import source_kinds
+from packager.sources.network import offline_if
+from packager.sources.resolve import Sources, override_sources
+
+DEFAULT_OUT = Path("wheelhouse")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    recipe: Path
+    sources: Mapping[str, str] = field(default_factory=dict)
+    targets: Sequence[str] = ()
+    values: Mapping[str, str] = field(default_factory=dict)
+    python: str | None = None
+    sample: bool = False
+    refresh: bool = False
+    offline: bool = False
+    jobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Planned:
+    release: Release
+    sources: Sources
+    plan: Plan
+    workers: Workers
+
+
+@contextmanager
+def planning(inputs: Inputs, outputs: Sequence[Path], progress: Progress) -> Iterator[Planned]:
+    """The plan's files can be read until the block ends. `outputs` never count as part of a source."""
+    release = load_release(
+        inputs.recipe,
+        source_kinds=source_kinds(),
+        payload_kinds=payload_kinds(),
+        targets=inputs.targets,
+        values=inputs.values,
+    )
+    release = replace(override_sources(release, inputs.sources), python=inputs.python or release.python)
+    with offline_if(inputs.offline), using_cache(), Workers(inputs.jobs) as workers:
+        if inputs.sample:
+            release = _with_samples(release, progress)
+        sources = Sources(
+            release, progress, refresh=inputs.refresh, skip=[*outputs, DEFAULT_OUT, cache_root()]
+        )
+        yield Planned(
+            release, sources, Planner(release, sources, workers, progress).plan(sample=inputs.sample), workers
+        )
+
+
+def _with_samples(release: Release, progress: Progress) -> Release:
+    from packager.sample.named import cached_sample
+
+    marked = [source for source in release.sources.values() if source.sample]
+    if not marked:
+        raise InputError(
+            "this recipe has no source that --sample could replace",
+            "set `sample = true` on a source that is laid out like `packager sample DIR`",
+        )
+    # One that was given on the command line has no place, and stays.
+    samples = {
+        source.name: f"path:{cached_sample(source.sample, release.python, release.platform, progress)}"
+        for source in marked
+        if source.place
+    }
+    return override_sources(release, samples)

@@ -1,0 +1,114 @@
+"""`lock`, and the parts of `build` that use a lock."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packager.assemble.inputs import Inputs, Planned, planning
+from packager.assemble.plan import Plan, PlannedFile, generated, name_and_version
+from packager.assemble.scan import Scanner
+from packager.errors import CheckError
+from packager.files import display_path
+from packager.findings import Finding
+from packager.formats.zipwrite import Digest
+from packager.lock.drift import drift_findings
+from packager.lock.file import Lock, LockedPackage, default_lock_path, write_lock
+from packager.lock.packages import WheelMetadata, fetch_package, pin_packages, requirements_of
+from packager.progress import SILENT, Progress
+from packager.sources.content import DiskFile
+
+_DEPENDENCIES = "dependencies"
+
+
+@dataclass(frozen=True)
+class LockResult:
+    path: Path
+    lock: Lock
+
+
+def lock(
+    recipe: Path,
+    *,
+    sources: Mapping[str, str] | None = None,
+    targets: Sequence[str] = (),
+    values: Mapping[str, str] | None = None,
+    python: str | None = None,
+    sample: bool = False,
+    refresh: bool = False,
+    lock_file: Path | None = None,
+    progress: Progress = SILENT,
+) -> LockResult:
+    """The arguments are those of `packager lock`."""
+    path = lock_file or default_lock_path(recipe)
+    inputs = Inputs(
+        recipe=recipe,
+        sources=sources or {},
+        targets=targets,
+        values=values or {},
+        python=python,
+        sample=sample,
+        refresh=refresh,
+    )
+    with planning(inputs, [path], progress) as planned:
+        # A wheel that is absent has requirements that nobody knows.
+        if missing := [f for f in planned.plan.findings if f.code == "file-missing" and f.path is None]:
+            raise CheckError.from_findings(missing)
+        packages = pin_packages(_metadata(planned.plan), planned.release, progress, refresh=True)
+        result = LockResult(path, _lock_of(planned).model_copy(update={"packages": packages}))
+    write_lock(path, result.lock)
+    return result
+
+
+def check_lock(locked: Lock, path: Path, planned: Planned) -> list[Finding]:
+    return drift_findings(locked, _lock_of(planned), display_path(path))
+
+
+def dependency_files(
+    planned: Planned, locked: Lock | None, progress: Progress
+) -> dict[LockedPackage, PlannedFile]:
+    release, files = planned.release, {}
+    packages = (
+        locked.packages if locked else pin_packages(_metadata(planned.plan), release, progress, refresh=False)
+    )
+    for package in packages:
+        path = fetch_package(package, release, progress)
+        content = DiskFile(str(path), path.stat().st_size)
+        scan = Scanner().scan(path.name, content)
+        files[package] = PlannedFile(f"{_DEPENDENCIES}/{path.name}", content, scan, None, "a dependency")
+    return files
+
+
+def requirements_file(wheels: Mapping[str, Digest], packages: Sequence[LockedPackage]) -> PlannedFile:
+    pins = [
+        (*name_and_version(name.removeprefix("wheels/")), digest.sha256) for name, digest in wheels.items()
+    ]
+    pins += [(package.name, package.version, package.sha256) for package in packages]
+    lines = [
+        "# python -m pip install --no-index --require-hashes -r requirements.txt",
+        "--find-links wheels",
+        *([f"--find-links {_DEPENDENCIES}"] if packages else []),
+        *(f"{name}=={version} --hash=sha256:{sha256}" for name, version, sha256 in pins),
+    ]
+    return generated("requirements.txt", "".join(f"{line}\n" for line in lines).encode(), "pins everything")
+
+
+def _lock_of(planned: Planned) -> Lock:
+    release = planned.release
+    return Lock(
+        schema=1,
+        python=release.python,
+        platform=release.platform,
+        requirements=requirements_of(_metadata(planned.plan), release),
+        sources=planned.sources.hashes(),
+    )
+
+
+def _metadata(plan: Plan) -> list[WheelMetadata]:
+    found = []
+    for wheel in plan.wheels:
+        for member in wheel.as_wheel().members:
+            if re.fullmatch(r"[^/]+\.dist-info/METADATA", member.name):
+                with member.open() as stream:
+                    found.append(WheelMetadata(wheel.filename, stream.read()))
+    return found

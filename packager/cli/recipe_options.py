@@ -1,0 +1,70 @@
+"""The options that choose a recipe and its inputs, for `build` and `lock`."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+
+def add_recipe_options(parser: argparse.ArgumentParser) -> None:
+    recipe = parser.add_mutually_exclusive_group(required=True)
+    recipe.add_argument("--release", metavar="VERSION", help="a recipe in ./recipes, or else a bundled one")
+    recipe.add_argument("--recipe", metavar="FILE", type=Path, help="a recipe anywhere")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument(
+        "--source",
+        metavar="NAME=PATH_OR_URL",
+        type=named_value,
+        help="replace a source with a folder, an archive, a URL, env:VARIABLE or pypi:NAME==VERSION",
+        **repeated,
+    )
+    parser.add_argument(
+        "--target",
+        metavar="TARGET",
+        help="NAME=ARCH settles a target's architecture; bare names or architectures replace the list",
+        **repeated,
+    )
+    parser.add_argument(
+        "--set", metavar="NAME=VALUE", type=named_value, help="replace one of [values]", **repeated
+    )
+    parser.add_argument("--python", metavar="VERSION", type=_python, help="replace the recipe's Python")
+    parser.add_argument("--sample", action="store_true", help="use the stand-in payload")
+    parser.add_argument("--refresh", action="store_true", help="download URL sources again")
+    parser.add_argument(
+        "--lock", metavar="FILE", type=Path, help="the lock file (default: the recipe's, as .lock)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def recipe_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    from packager.cli.progress import stderr_progress
+    from packager.files import display_path
+    from packager.recipe.locate import find_recipe, is_bundled
+
+    progress, recipe = stderr_progress(), args.recipe or find_recipe(args.release)
+    progress.say(f"Using the {'bundled ' if is_bundled(recipe) else ''}recipe {display_path(recipe)}")
+    return {
+        "recipe": recipe,
+        # cmd.exe turns a path's closing \" into a quote.
+        "sources": {name: location.strip('"') for name, location in args.source},
+        "targets": args.target,
+        "values": dict(args.set),
+        "python": args.python,
+        "sample": args.sample,
+        "refresh": args.refresh,
+        "lock_file": args.lock,
+        "progress": progress,
+    }
+
+
+def named_value(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not name or not value or ":" in name:
+        raise argparse.ArgumentTypeError("give a name, then =, then its value")
+    return name, value
+
+
+def _python(text: str) -> str:
+    if not re.fullmatch(r"3\.\d+", text):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a Python version such as 3.14")
+    return text

@@ -1,0 +1,1 @@
+"""Pinning what goes into a release."""

@@ -1,0 +1,67 @@
+"""The lock file. It holds hashes and names, and no address or path."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from packager.errors import InputError
+from packager.files import display_path, write_atomically
+from packager.recipe.info import Strict
+from packager.recipe.locate import is_bundled
+from packager.recipe.toml_file import load_toml
+from packager.recipe.values import Distribution, Sha256, WheelVersion
+
+
+class LockedPackage(Strict):
+    name: Distribution
+    version: WheelVersion
+    file: str
+    sha256: Sha256
+
+
+class Lock(Strict):
+    schema_version: Literal[1] = Field(alias="schema")
+    python: str
+    platform: str
+    requirements: tuple[str, ...]
+    """What the wheels and the helpers asked for when `packages` was resolved."""
+    sources: dict[str, Sha256] = Field(default_factory=dict)
+    packages: tuple[LockedPackage, ...] = ()
+
+
+def default_lock_path(recipe: Path) -> Path:
+    """Beside the recipe; for one that comes with the tool, in the working folder."""
+    path = recipe.with_suffix(".lock")
+    return Path(path.name) if is_bundled(recipe) else path
+
+
+def read_lock(path: Path) -> Lock:
+    if not path.is_file():
+        raise InputError(
+            f"there is no lock file {display_path(path)}", "run `packager lock`, or pass --lock FILE"
+        )
+    return load_toml(path, Lock)[0]
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in _lines(lock)).encode())
+
+
+def _lines(lock: Lock) -> Iterator[str]:
+    yield "# Written by `packager lock`. `packager build --locked` refuses inputs that differ."
+    yield from _pairs(lock.model_dump(include={"schema_version", "python", "platform"}))
+    yield from ("requirements = [", *(f"    {_value(text)}," for text in lock.requirements), "]")
+    yield from ("", "[sources]", *_pairs(lock.sources))
+    for package in lock.packages:
+        yield from ("", "[[packages]]", *_pairs(package.model_dump()))
+
+
+def _pairs(table: Mapping[str, object]) -> Iterator[str]:
+    return (f"{key} = {_value(value)}" for key, value in table.items())
+
+
+def _value(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

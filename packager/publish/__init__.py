@@ -1,0 +1,1 @@
+"""The gate, and the places that a release can go to."""

@@ -1,0 +1,75 @@
+"""`dir:PATH`: the archive and its attachments, and a package index under `simple/`."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from packager.files import CHUNK_BYTES, display_path, holding_folder, replacing, sha256_of
+from packager.plugins import hookimpl
+from packager.publish.publication import Asset, Publisher, PublishRequest, State, Upload, other_bytes_error
+from packager.publish.simple_index import project_of, update_index, wheel_metadata
+
+
+@hookimpl
+def packager_publishers() -> list[Publisher]:
+    return [Publisher("dir", _publish)]
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    content: Asset | bytes
+    is_fixed: bool = True
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.size
+
+    def differs_from(self, path: Path) -> bool:
+        content = self.content
+        expected = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else content.sha256
+        return path.is_dir() or (self.is_fixed and sha256_of(path) != expected)
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as stream:
+            if isinstance(self.content, bytes):
+                stream.write(self.content)
+            else:
+                with self.content.path.open("rb") as source:
+                    shutil.copyfileobj(source, stream, CHUNK_BYTES)
+
+
+def _publish(request: PublishRequest) -> list[Upload]:
+    root, files = Path(request.location.strip('"')).expanduser(), list(_files(request))
+    with nullcontext() if request.dry_run else holding_folder(root, request.progress.say):
+        present = {file.name for file in files if (root / file.name).exists()}
+        if taken := [
+            file.name for file in files if file.name in present and file.differs_from(root / file.name)
+        ]:
+            raise other_bytes_error(taken, display_path(root))
+        if not request.dry_run:
+            for folder in {(root / file.name).parent for file in files}:
+                # Left by a publish that was killed.
+                for partial in folder.glob(f".{'?' * 16}.partial"):
+                    partial.unlink()
+            for file in files:
+                if file.name not in present:
+                    file.write(root / file.name)
+            # The pages come last, so that they never link to a file that is not there.
+            update_index(root / "simple", {project_of(wheel.name) for wheel in request.publication.wheels})
+    new: State = "planned" if request.dry_run else "uploaded"
+    return [Upload(file.name, file.size, "present" if file.name in present else new) for file in files]
+
+
+def _files(request: PublishRequest) -> Iterator[_File]:
+    publication = request.publication
+    for asset in (publication.archive, *publication.attachments):
+        yield _File(asset.name, asset, asset.is_fixed)
+    yield _File(f"{Path(publication.archive.name).stem}.notes.md", publication.notes.encode(), is_fixed=False)
+    for wheel in publication.wheels:
+        name = f"simple/{project_of(wheel.name)}/{wheel.name}"
+        yield _File(f"{name}.metadata", wheel_metadata(wheel.path))
+        yield _File(name, wheel)

@@ -1,0 +1,66 @@
+"""Decides whether an archive may be published."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from packager.errors import InputError
+from packager.findings import Finding, has_errors
+from packager.lab.verdict import Verdict
+from packager.recipe.info import ReleaseInfo
+from packager.recipe.targets import target_key
+from packager.recipe.toml_file import suggest
+
+_TAKES_SAMPLES = "dir"
+
+
+@dataclass(frozen=True)
+class Gate:
+    verdict: Verdict
+    waived: Mapping[str, str]
+    """The reason for each target that goes out unverified, by the target's name."""
+    findings: tuple[Finding, ...]
+    """The audit's and the gate's own."""
+
+    @property
+    def is_open(self) -> bool:
+        return not has_errors(self.findings)
+
+
+def decide(
+    info: ReleaseInfo, audit: Iterable[Finding], verdict: Verdict, waivers: Mapping[str, str], publisher: str
+) -> Gate:
+    reasons = dict(_by_target(waivers, info))
+    findings, waived = list(audit), {}
+    for judged in verdict.targets:
+        name, label = judged.target.name, judged.target.label
+        if judged.verified and name in reasons:
+            findings.append(
+                Finding("waiver-unused", "warning", f"{label} is verified, so its waiver is not used")
+            )
+        elif name in reasons:
+            waived[name] = reasons[name]
+        elif not judged.verified:
+            hint = f'run `packager verify` on that GPU, or pass --waive {name}="REASON"'
+            findings.append(
+                Finding("target-unverified", "error", f"{label} is not verified: {judged.reason}", hint)
+            )
+    if info.sample and publisher != _TAKES_SAMPLES:
+        message = "this archive was built on the stand-in payload, so it may go only to a folder"
+        findings.append(Finding("sample-refused", "error", message, f"use --to {_TAKES_SAMPLES}:PATH"))
+    return Gate(verdict, waived, tuple(findings))
+
+
+def _by_target(waivers: Mapping[str, str], info: ReleaseInfo) -> Iterator[tuple[str, str]]:
+    targets = info.policy.targets
+    for word, reason in waivers.items():
+        key = target_key(word)
+        named = [target for target in targets if key == target.name]
+        named = named or [target for target in targets if key in (target_key(target.label), target.arch)]
+        if len(named) != 1:
+            problem = "is more than one target" if named else "is not a target of this release"
+            raise InputError(
+                f"`{word}` {problem}", suggest(word, [t.name for t in named or targets], "targets")
+            )
+        if not reason.strip():
+            raise InputError(f"the waiver for {word} has no reason", "it is printed in the release notes")
+        yield named[0].name, reason.strip()

@@ -1,0 +1,146 @@
+"""`github:OWNER/REPO`: a draft release that becomes public once its assets have been checked."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from packager.errors import InputError, MachineError
+from packager.files import read_chunks
+from packager.plugins import hookimpl
+from packager.publish.publication import Asset, Publisher, PublishRequest, Upload, other_bytes_error
+
+if TYPE_CHECKING:
+    from packager.publish.github_api import GitHubApi
+
+MAX_ASSET_BYTES = (1 << 31) - 1
+
+_MAX_NOTES_CHARACTERS = 125_000
+_WAITS = (2.0, 8.0, 30.0)
+_TIMEOUT = 300
+
+
+@hookimpl
+def packager_publishers() -> list[Publisher]:
+    return [Publisher("github", _publish)]
+
+
+def _publish(request: PublishRequest) -> list[Upload]:
+    publication = request.publication
+    if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", request.location, re.ASCII):
+        raise InputError(f"`{request.location}` is not a repository", "write github:OWNER/REPO")
+    assets = (publication.archive, *publication.attachments)
+    if large := [asset for asset in assets if asset.size > MAX_ASSET_BYTES]:
+        message = f"{large[0].name} has {large[0].size:,} bytes, and GitHub takes only files under 2 GiB"
+        raise InputError(message, "split the release, or publish it to a folder")
+    if len(publication.notes) > _MAX_NOTES_CHARACTERS:
+        raise InputError(f"the notes are longer than GitHub's limit of {_MAX_NOTES_CHARACTERS:,} characters")
+    if request.dry_run:
+        return [Upload(asset.name, asset.size, "planned") for asset in assets]
+
+    import httpx
+
+    from packager.publish.github_api import GitHubApi, PassingError
+
+    with httpx.Client(timeout=_TIMEOUT) as client:
+        release = _Release(GitHubApi(client, request.progress), request, assets)
+        for wait in (*_WAITS, None):
+            try:
+                release.bring_up_to_date()
+                break
+            except PassingError as error:
+                if wait is None:
+                    raise MachineError(error.message, "publish again; it goes on where it stopped") from error
+                request.progress.say(f"{error.message}; trying again in {wait:g} s")
+                time.sleep(wait)
+    return [Upload(a.name, a.size, "uploaded" if a.name in release.uploaded else "present") for a in assets]
+
+
+class _Release:
+    """Every step looks at what GitHub has first, so starting over is how it resumes."""
+
+    def __init__(self, api: "GitHubApi", request: PublishRequest, assets: tuple[Asset, ...]) -> None:
+        self._api, self._request, self._assets = api, request, assets
+        self._url = f"{api.root}/repos/{request.location}/releases"
+        self._tag = f"v{request.publication.version}"
+        self.uploaded: set[str] = set()
+
+    def bring_up_to_date(self) -> None:
+        release = self._find() or self._create()
+        is_draft, url = release["draft"], f"{self._url}/{release['id']}"
+        listed = {
+            name: remote
+            for remote in self._api.pages(f"{url}/assets")
+            for name in (remote["label"], remote["name"])
+        }
+        whole = {
+            a.name: listed[a.name] for a in self._assets if listed.get(a.name, {}).get("state") == "uploaded"
+        }
+        different = [a for a in self._assets if a.name in whole and not self._matches(whole[a.name], a)]
+        if not is_draft and (taken := [asset.name for asset in different if asset.is_fixed]):
+            raise other_bytes_error(taken, f"the release {self._tag} of {self._request.location}")
+        for asset in self._assets:
+            # Nobody has seen a draft's assets, so those may still be replaced.
+            if asset.name not in whole or (is_draft and asset in different):
+                if asset.name in listed:
+                    self._delete(listed[asset.name])
+                self._upload(release["upload_url"], asset)
+        body = self._with_notes(release["body"] or "", replace=is_draft)
+        if is_draft or body != release["body"]:
+            release = self._api.call("PATCH", url, json={"tag_name": self._tag, "body": body, "draft": False})
+        self._request.progress.say(f"The release is at {release['html_url']}")
+
+    def _find(self) -> Any:
+        # Looking a release up by its tag misses drafts.
+        same_tag = [release for release in self._api.pages(self._url) if release["tag_name"] == self._tag]
+        return min(same_tag, key=lambda release: (release["draft"], release["id"]), default=None)
+
+    def _create(self) -> Any:
+        publication = self._request.publication
+        fields = {"tag_name": self._tag, "name": publication.version, "prerelease": publication.is_prerelease}
+        # In the repository's own workflow, a new tag belongs on the commit that was built.
+        if os.environ.get("GITHUB_REPOSITORY", "").lower() == self._request.location.lower():
+            fields |= {"target_commitish": sha} if (sha := os.environ.get("GITHUB_SHA")) else {}
+        return self._api.call("POST", self._url, json={**fields, "draft": True})
+
+    def _upload(self, url: str, asset: Asset) -> None:
+        from packager.publish.github_api import PassingError
+
+        def chunks() -> Iterator[bytes]:
+            with asset.path.open("rb") as stream:
+                for chunk in read_chunks(stream, asset.size):
+                    yield chunk
+                    advance(len(chunk))
+
+        with self._request.progress.task(f"Uploading {asset.name}", asset.size) as advance:
+            remote = self._api.upload(url, asset.name, asset.size, chunks)
+        if not self._matches(remote, asset):
+            self._delete(remote)
+            raise PassingError(f"{asset.name} arrived with other bytes than were sent")
+        self.uploaded.add(asset.name)
+
+    def _matches(self, remote: Any, asset: Asset) -> bool:
+        if remote["size"] != asset.size:
+            return False
+        # Older assets and Enterprise servers give no digest.
+        digest = remote.get("digest") or f"sha256:{self._api.download_hash(self._asset_url(remote))}"
+        return bool(digest == f"sha256:{asset.sha256}")
+
+    def _delete(self, remote: Any) -> None:
+        self._api.call("DELETE", self._asset_url(remote))
+
+    def _asset_url(self, remote: Any) -> str:
+        return f"{self._url}/assets/{remote['id']}"
+
+    def _with_notes(self, body: str, *, replace: bool) -> str:
+        """People's own text, and the notes of the version's other archives, stay."""
+        publication = self._request.publication
+        start, end = (
+            f"<!-- {edge} packager {quote(publication.archive.name)} -->" for edge in ("start", "end")
+        )
+        before, found, rest = body.partition(start)
+        if found and not replace:
+            return body
+        return f"{before.rstrip()}\n\n{start}\n{publication.notes}\n{end}{rest.partition(end)[2]}".lstrip()

@@ -1,0 +1,37 @@
+"""The release notes, in Markdown."""
+
+from collections.abc import Iterator, Sequence
+
+from packager.assemble.instructions import install_commands
+from packager.lab.markdown import markdown_results, markdown_text
+from packager.publish.gate import Gate
+from packager.publish.publication import Asset
+from packager.recipe.info import ReleaseInfo
+
+
+def release_notes(info: ReleaseInfo, archive: Asset, wheels: Sequence[Asset], gate: Gate) -> str:
+    return "\n\n".join(block.rstrip("\n") for block in _blocks(info, archive, wheels, gate)) + "\n"
+
+
+def _blocks(info: ReleaseInfo, archive: Asset, wheels: Sequence[Asset], gate: Gate) -> Iterator[str]:
+    yield f"## {markdown_text(archive.name)}"
+    if info.sample:
+        yield "**This is a stand-in, built on packager's sample payload. It uses no GPU.**"
+    yield f"SHA-256: `{archive.sha256}`"
+    if wheels:
+        yield "### Install"
+        yield "Unpack the zip. Then, in its folder:"
+        # An indented block, unlike a fenced one, cannot be ended by its own text.
+        yield "\n".join(f"    {line}" for command in install_commands(info) for line in command.splitlines())
+        yield "### Wheels"
+        rows = (f"| {markdown_text(w.name)} | {w.size / 1e6:,.1f} MB | `{w.sha256}` |" for w in wheels)
+        yield "\n".join(["| Wheel | Size | SHA-256 |", "| --- | ---: | --- |", *rows])
+    if gate.verdict.targets:
+        yield "### Results"
+        yield markdown_results(gate.verdict)
+    if gate.waived:
+        yield "### Published without verification"
+        labels = {target.name: target.label for target in info.policy.targets}
+        yield "\n".join(
+            f"- {markdown_text(labels[name])}: {markdown_text(why)}" for name, why in gate.waived.items()
+        )

@@ -1,0 +1,65 @@
+"""What a publisher is given, and what it answers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from packager.errors import CheckError
+from packager.progress import Progress
+
+State = Literal["planned", "uploaded", "present"]
+
+
+@dataclass(frozen=True)
+class Asset:
+    name: str
+    path: Path
+    """A private copy, which nothing changes while the publisher runs."""
+    sha256: str
+    size: int
+    is_fixed: bool = True
+    """False for the report, which grows with the evidence. Its first published version stays."""
+
+
+@dataclass(frozen=True)
+class Publication:
+    version: str
+    is_prerelease: bool
+    notes: str
+    """In Markdown."""
+    archive: Asset
+    attachments: tuple[Asset, ...]
+    """The checksums, the SBOM and the report."""
+    wheels: tuple[Asset, ...]
+    """Those in the archive."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    size: int
+    state: State
+
+
+@dataclass(frozen=True)
+class PublishRequest:
+    location: str
+    """What follows the colon in `--to`."""
+    publication: Publication
+    dry_run: bool
+    """If set, nothing may be written or sent."""
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Publisher:
+    name: str
+    publish: Callable[[PublishRequest], Iterable[Upload]]
+
+
+def other_bytes_error(names: Iterable[str], place: str) -> CheckError:
+    return CheckError(
+        f"{place} already has other bytes under {', '.join(names)}",
+        "what is published never changes: build the release under a new version",
+    )

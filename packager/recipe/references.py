@@ -1,0 +1,76 @@
+"""Checks what refers from one part of a merged recipe to another."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from packager.files import display_path
+from packager.findings import Finding
+from packager.recipe.release import SAME_AS, FileGroup, Release, Source, WheelRecipe
+from packager.recipe.toml_file import Place, suggest
+
+
+def reference_problems(
+    release: Release, places: Mapping[str, Place], payload_kinds: Collection[str]
+) -> Iterator[Finding]:
+    """`places` says where the keys of [release] and [external] were written."""
+    groups = [*release.groups, *(group for wheel in release.wheels for group in wheel.groups)]
+    for name, place in _source_references(release, groups, places):
+        if name not in release.sources:
+            yield place.problem(f"there is no source `{name}`", suggest(name, release.sources, "sources"))
+    for source in release.sources.values():
+        if source.place and _leads_to_itself(source, release.sources):
+            message = f"the source `{source.name}` is the same as itself"
+            yield source.place.at(SAME_AS).problem(message, "end the chain at a path or a URL")
+    for group in groups:
+        if (kind := group.table.kind) and kind not in payload_kinds:
+            hint = suggest(kind, payload_kinds, "payload kinds")
+            yield group.place.at("kind").problem(f"unknown payload kind `{kind}`", hint)
+        if group.varies_by_arch and not release.policy.targets:
+            yield group.place.problem(
+                "`{arch}` is used, but the release has no targets", "add `release.targets`"
+            )
+    if release.launcher and not release.policy.provider:
+        yield places["launcher"].problem("the launcher needs a provider", "add a [provider] table")
+    yield from _wheel_problems(release)
+
+
+def _source_references(
+    release: Release, groups: list[FileGroup], places: Mapping[str, Place]
+) -> Iterator[tuple[str, Place]]:
+    searchers: list[FileGroup | WheelRecipe] = [*release.groups, *release.wheels]
+    yield from ((group.table.source, group.place.at("from")) for group in groups)
+    for searcher in searchers:
+        yield from (
+            (name, searcher.place.at("search", index)) for index, (name, _) in enumerate(searcher.search)
+        )
+    yield from ((w.table.adopt, w.place.at("adopt")) for w in release.wheels if w.table.adopt)
+    for source in release.sources.values():
+        if source.kind == SAME_AS and source.place:
+            yield source.location, source.place.at(SAME_AS)
+    if release.dependency_wheels:
+        yield release.dependency_wheels, places["dependency_wheels"]
+
+
+def _leads_to_itself(start: Source, sources: Mapping[str, Source]) -> bool:
+    source: Source | None = start
+    for _ in sources:
+        source = sources.get(source.location) if source and source.kind == SAME_AS else None
+        if source is start:
+            return True
+    return False
+
+
+def _wheel_problems(release: Release) -> Iterator[Finding]:
+    first: dict[str, WheelRecipe] = {}
+    for wheel in release.wheels:
+        table, owner = wheel.table, release.owner_of(wheel)
+        if (twin := first.setdefault(wheel.name, wheel)) is not wheel:
+            message = f"the wheel `{table.name}` is already defined at {twin.place}"
+            yield wheel.place.at("name").problem(message, "rename or remove one of them")
+        if wheel.init and owner is not wheel:
+            message = f"{owner.table.name} owns the __init__.py of `{table.package}`"
+            yield wheel.place.at("init").problem(
+                message, "move `init` to the first wheel that names the package"
+            )
+        elif wheel.init and not wheel.init.is_file():
+            message = f"there is no file {display_path(wheel.init)}"
+            yield wheel.place.at("init").problem(message, "the path starts at this file's folder")

@@ -1,0 +1,133 @@
+import os
+import sys
+import tomllib
+import zipfile
+
+import pytest
+from packaging.tags import platform_tags
+from wheel.wheelfile import WheelFile
+
+from tests.support.installers import run_module
+from tests.support.project import EVERYTHING, HEAD, codes, members, snapshot
+from tests.support.server import serving
+
+RECIPE = EVERYTHING.replace("package", 'requires = ["bar"]\npackage')
+WITH_HELPER = HEAD.replace("[release]", '[release]\nhelpers = ["helper"]')
+FOR_THIS_HOST = WITH_HELPER.replace("3.14", "{}.{}".format(*sys.version_info)).replace(
+    "win_amd64", next(iter(platform_tags()))
+)
+
+
+def offer(index, name, version="1.0", requires=(), text=""):
+    with WheelFile(index / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+        wheel.writestr(f"{name}.py", text)
+        wheel.writestr(
+            f"{wheel.dist_info_path}/METADATA", "\n".join(lines + [f"Requires-Dist: {r}" for r in requires])
+        )
+        wheel.writestr(
+            f"{wheel.dist_info_path}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+
+
+@pytest.fixture
+def index(project, tmp_path, own_cache, monkeypatch):
+    folder = tmp_path / "index"
+    folder.mkdir()
+    offer(folder, "bar", requires=['colours; sys_platform == "win32"', 'posixy; sys_platform != "win32"'])
+    for name in ("colours", "posixy", "helper"):
+        offer(folder, name)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", folder.as_uri())
+    project.file("a.txt")
+    project.recipe(RECIPE, WITH_HELPER)
+    return folder
+
+
+def lock(project, *args):
+    result = project.run("lock", "--recipe", "demo.toml", *args)
+    assert result.returncode == 0, result
+    return result, (project.root / "demo.lock").read_text()
+
+
+def pins(text):
+    return {package["name"]: package["version"] for package in tomllib.loads(text)["packages"]}
+
+
+def test_the_lock_is_for_the_target_and_records_no_address(project, index):
+    text = lock(project)[1]
+    assert list(pins(text)) == ["bar", "colours", "helper"]
+    assert "/" not in text
+    assert lock(project)[1] == text
+    offer(index, "helper", "2.0")
+    assert pins(lock(project)[1])["helper"] == "2.0"
+
+
+def test_pip_tools_locks_for_this_host_and_the_second_zip_installs_with_no_index(project, index, tmp_path):
+    project.recipe(RECIPE, FOR_THIS_HOST)
+    result, text = lock(project)
+    assert "pip-tools" in result.stderr
+    assert ("colours" if os.name == "nt" else "posixy") in pins(text)
+    offer(index, "helper", "2.0")
+    project.build("--locked", "--with-dependencies", "--offline")
+    zipfile.ZipFile(project.out / "demo_1.0_offline.zip").extractall(tmp_path / "there")
+    install = ("pip", "--isolated", "install", "--no-index", "--require-hashes", "--target", "site")
+    run_module(*install, "-r", "requirements.txt", cwd=tmp_path / "there")
+    assert {"demo", "bar.py", "helper-1.0.dist-info"} <= set(os.listdir(tmp_path / "there" / "site"))
+
+    project.build()
+    assert "demo_1.0_offline.zip" not in snapshot(project.out)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda project: project.file("a.txt", b"DATA"), "`payload` has changed"),
+        (lambda project: project.file("new.txt"), "`payload` has changed"),
+        (
+            lambda project: project.recipe(RECIPE.replace('"bar"', '"bar>=2"'), WITH_HELPER),
+            "not in the lock: bar>=2",
+        ),
+        (lambda project: project.recipe(RECIPE), "are gone: helper"),
+        (lambda project: project.recipe(RECIPE, WITH_HELPER.replace("3.14", "3.13")), "Python 3.13"),
+    ],
+)
+def test_a_locked_build_refuses_drift(project, index, change, words):
+    lock(project)
+    project.build("--locked")
+    before = snapshot(project.out)
+    change(project)
+    result = project.try_build("--locked", "--json")
+    assert (result.returncode, set(codes(result)), snapshot(project.out)) == (1, {"lock-drift"}, before)
+    assert words in result.stderr
+
+
+def test_a_dependency_with_other_bytes_is_refused(project, index):
+    lock(project)
+    offer(index, "bar", text="changed = True")
+    project.run("cache", "--clear")
+    result = project.try_build("--locked", "--with-dependencies")
+    assert (result.returncode, "other bytes than the lock's" in result.stderr) == (2, True)
+
+
+def test_a_lock_survives_windows_and_its_absence_is_named(project, index):
+    assert "run `packager lock`" in project.try_build("--locked").stderr
+    (project.root / "demo.lock").write_bytes(lock(project)[1].replace("\n", "\r\n").encode("utf-16"))
+    project.build("--locked")
+
+
+def test_offline_uses_the_cache_and_never_the_network(project, index):
+    asked = []
+
+    def answer(request):
+        asked.append(request.path)
+        request.reply(200, b"payload")
+
+    with serving(answer) as url:
+        source = f"--source=payload={url}/a.txt"
+        result = project.try_build(source, "--offline")
+        assert (result.returncode, "not in the cache" in result.stderr, asked) == (3, True, [])
+        assert url not in lock(project, source)[1]
+        project.build(source, "--offline", "--locked", "--with-dependencies")
+    assert asked == ["/a.txt"]
+    assert "dependencies/colours-1.0-py3-none-any.whl" in members(project.out / "demo_1.0_offline.zip")

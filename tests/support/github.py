@@ -1,0 +1,111 @@
+"""The releases part of GitHub's REST API, as its documentation describes it, for a loopback server."""
+
+import hashlib
+import json
+import re
+from itertools import count
+from urllib.parse import parse_qs, urlsplit
+
+TOKEN = "ghp_secret123"
+PAGE_SIZE = 2
+
+
+class FakeGitHub:
+    def __init__(self):
+        self.url = self.upload_host = self.download_host = None
+        self.releases, self.assets, self.log, self.faults = {}, {}, [], []
+        self.gives_digests = True
+        self.assets_when_made_public = None
+        self._ids = count(1)
+
+    def add_release(self, tag, **fields):
+        number = next(self._ids)
+        self.releases[number] = {"id": number, "tag_name": tag, "draft": False, "body": None, **fields}
+        return self.releases[number]
+
+    def add_asset(self, release, name, data, state="uploaded", label=None):
+        number = next(self._ids)
+        self.assets[number] = {
+            "id": number,
+            "release": release,
+            "name": name,
+            "label": label,
+            "state": state,
+            "data": data,
+        }
+        return self.assets[number]
+
+    def files(self):
+        return {asset["name"]: asset["data"] for asset in self.assets.values()}
+
+    def fail(self, call, how, times=1):
+        """Answer the next calls that match with `how(request, answer_properly)`."""
+        self.faults += [(call, how)] * times
+
+    def __call__(self, request):
+        request.body = request.rfile.read(int(request.headers["Content-Length"] or 0))
+        call = f"{request.command} {request.path}"
+        self.log.append(call)
+        if request.headers["Authorization"] != f"Bearer {TOKEN}":
+            return request.reply(401, f"Bad credentials {request.headers['Authorization']}".encode())
+        for fault in self.faults:
+            if re.search(fault[0], call):
+                self.faults.remove(fault)
+                return fault[1](request, lambda: self._answer(request))
+        return self.send(request, *self._answer(request))
+
+    def send(self, request, status, value=None, headers=None):
+        request.reply(status, b"" if value is None else json.dumps(value).encode(), headers)
+
+    def _answer(self, request):
+        url = urlsplit(request.path)
+        query = {name: values[0] for name, values in parse_qs(url.query).items()}
+        route = url.path.removeprefix("/repos/o/r/releases")
+        number = int(found[0]) if (found := re.search(r"\d+", route)) else None
+        match request.command, re.sub(r"\d+", "N", route):
+            case "GET", "":
+                return self._page(url.path, query, [self._release(r) for r in self.releases.values()])
+            case "POST", "":
+                fields = json.loads(request.body)
+                return 201, self._release(self.add_release(fields["tag_name"], **fields))
+            case "PATCH", "/N":
+                self.assets_when_made_public = self.files()
+                self.releases[number] |= json.loads(request.body)
+                return 200, self._release(self.releases[number])
+            case "GET", "/N/assets":
+                assets = [self._asset(a) for a in self.assets.values() if a["release"] == number]
+                return self._page(url.path, query, assets)
+            case "POST", "/N/assets":
+                return self._upload(number, query, request.body)
+            case "DELETE", "/assets/N":
+                del self.assets[number]
+                return (204,)
+            case "GET", "/assets/N":
+                return 302, None, {"Location": f"{self.download_host}/{number}"}
+        return 404, {"message": "Not Found"}
+
+    def _upload(self, release, query, data):
+        name = re.sub(r"[^\w.-]", ".", query["name"])
+        if any(asset["name"] == name and asset["release"] == release for asset in self.assets.values()):
+            return 422, {"errors": [{"code": "already_exists"}]}
+        return 201, self._asset(self.add_asset(release, name, data, label=query.get("label")))
+
+    def _page(self, path, query, items):
+        page = int(query.get("page", 1))
+        more = (
+            {"Link": f'<{self.url}{path}?page={page + 1}>; rel="next"'}
+            if len(items) > page * PAGE_SIZE
+            else {}
+        )
+        return 200, items[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], more
+
+    def _release(self, release):
+        upload = f"{self.upload_host or self.url}/repos/o/r/releases/{release['id']}/assets{{?name,label}}"
+        return {**release, "upload_url": upload, "html_url": f"{self.url}/o/r/releases/{release['id']}"}
+
+    def _asset(self, asset):
+        digest = f"sha256:{hashlib.sha256(asset['data']).hexdigest()}" if self.gives_digests else None
+        return {key: asset[key] for key in ("id", "name", "label", "state")} | {
+            "size": len(asset["data"]),
+            "digest": digest,
+        }
