@@ -62,7 +62,7 @@ def read_wheel(path: Path, progress: Progress = SILENT, *, filename: str | None 
     # Of two members with one name, an installer keeps the last.
     files = {entry.name: entry for entry in entries if not entry.name.endswith("/")}
     with progress.task(f"Reading {filename}", sum(entry.size for entry in files.values())) as advance:
-        members = _read_members(path, list(files.values()), faults, advance)
+        members = read_members(path, list(files.values()), faults, advance)
     problems = [damage(faults[entry], entry.name) for entry in entries if entry in faults]
     problems += _name_problems(name, entries)
     return Wheel(filename, size, members, tuple(problems))
@@ -81,7 +81,7 @@ def _name_problems(wheel: str, entries: list[ZipEntry]) -> Iterator[Finding]:
             yield Finding("archive-invalid", "error", message, hint, wheel, name)
 
 
-def _read_members(
+def read_members(
     path: Path, entries: list[ZipEntry], faults: dict[ZipEntry, str], advance: Advance
 ) -> tuple[Member, ...]:
     """Adds to `faults` the members whose data is damaged."""

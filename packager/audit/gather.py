@@ -1,14 +1,23 @@
-"""Collects the wheels in files, folders and release zips as one set."""
+"""Collects the wheels and the loose files in folders and zips as one set."""
 
 import hashlib
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packager.audit.archive import DAMAGED_HINT, checked_entries
+from packager.audit.image import Member
+from packager.audit.loose import (
+    has_binaries,
+    is_litter,
+    is_native_name,
+    loose_in_folder,
+    loose_in_zip,
+    unwrapped,
+)
 from packager.audit.release import entry_path, read_release_info, release_info_in
 from packager.audit.rules.paths import path_fault
 from packager.errors import InputError
@@ -17,6 +26,7 @@ from packager.findings import Finding
 from packager.formats.limits import check_limits
 from packager.formats.view import FormatError
 from packager.formats.zipread import ZipEntry, member_chunks
+from packager.progress import SILENT, Progress
 from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
 
 # GitHub wraps an artifact, which may be a release zip, in a zip of its own.
@@ -33,13 +43,16 @@ class _Found:
 class Gatherer:
     """Wheels that are inside a zip are copied to `scratch`, under names of our own."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, progress: Progress = SILENT) -> None:
         self.findings: list[Finding] = []
         self.release: ReleaseInfo | None = None
-        self._scratch = scratch
+        self.loose: dict[str, Member] = {}
+        self.given_apart: set[str] = set()
+        """The file names of the wheels from those paths that held no release."""
+        self._scratch, self._progress = scratch, progress
         self._wheels: dict[str, _Found] = {}
         self._release_place = self._outermost = ""
-        self._members = self._expanded = self._copies = 0
+        self._members = self._expanded = self._copies = self._releases = 0
 
     @property
     def wheels(self) -> dict[str, Path]:
@@ -49,6 +62,7 @@ class Gatherer:
     def add(self, path: Path) -> None:
         if not path.exists():
             raise InputError(f"{path} does not exist")
+        known, releases = set(self._wheels), self._releases
         if path.is_dir():
             found = self._add_folder(path)
         elif path.is_file() and _is_archive(path.name):
@@ -56,28 +70,39 @@ class Gatherer:
         else:
             raise InputError(f"{path} is not a wheel, a folder or a zip")
         if not found:
-            raise InputError(f"{path} holds no wheel", "give .whl files, or a folder or zip that has some")
+            hint = "give .whl files, or a folder or zip that has wheels, DLLs or shared libraries"
+            raise InputError(f"{path} holds no wheel and no binary", hint)
+        if releases == self._releases:
+            self.given_apart |= self._wheels.keys() - known
 
     def _add_folder(self, folder: Path) -> bool:
         # Look deeper only if need be: a project's folder has other wheels in its environments and builds.
         files = [file for place in (folder, folder / "wheels") for file in _archives_in(place, deep=False)]
-        found = self._add_files(files)
-        if not found:
-            files = sorted(set(_archives_in(folder, deep=True)) - set(files))
-            found = self._add_files(files)
-        for root in sorted({folder, *(file.parent.parent for file in files if file.parent != folder)}):
+        used = self._add_files(files)
+        if not used:
+            shallow, files = set(files), sorted(_archives_in(folder, deep=True))
+            used = self._add_files([file for file in files if file not in shallow])
+        top, is_release = unwrapped(folder), False
+        for root in sorted({folder, top, *(file.parent.parent for file in files if file.parent != folder)}):
             if release := read_release_info(root):
                 wheels = (file for file in files if _is_wheel(file.name) and file.is_relative_to(root))
                 self._add_release(release, {file.name: sha256_of(file) for file in wheels}, str(root))
-                found = True
-        return found
+                self._add_loose(loose_in_folder(root, self._progress), str(root))
+                is_release = True
+        is_laid_out = all(file.parent.parent == top and file.parent.name.lower() == "wheels" for file in used)
+        if not is_release and is_laid_out and has_binaries(top, deep=not used):
+            self._add_loose(loose_in_folder(top, self._progress), str(top))
+            return True
+        zips = [file for file in files if file.parent == top]
+        return bool(is_release or used or self._add_files(zips, is_meant=True))
 
-    def _add_files(self, files: list[Path]) -> bool:
-        found = [self._add_file(file, file.name, str(file), 0) for file in files]
-        return any(found)
+    def _add_files(self, files: list[Path], *, is_meant: bool = False) -> list[Path]:
+        return [file for file in files if self._add_file(file, file.name, str(file), 0, is_meant=is_meant)]
 
-    def _add_file(self, path: Path, filename: str, place: str, depth: int, sha256: str = "") -> bool:
-        """Return whether it gave a wheel or a finding."""
+    def _add_file(
+        self, path: Path, filename: str, place: str, depth: int, sha256: str = "", *, is_meant: bool = True
+    ) -> bool:
+        """Return whether it gave anything. A zip of binaries alone counts only if it `is_meant`."""
         if _is_wheel(filename):
             if depth:
                 with suppress(FormatError):  # Reading the wheel will report it.
@@ -89,10 +114,17 @@ class Gatherer:
                 f"{place} is past the limit of {MAX_ZIP_DEPTH} zips within each other", "unpack it"
             )
         try:
-            return self._add_zip(path, place, depth + 1)
+            return self._add_zip(path, place, depth + 1, is_meant=is_meant)
         except FormatError as error:
             self._report("archive-invalid", f"the zip cannot be read: {error}", DAMAGED_HINT, place)
             return True
+
+    def _add_loose(self, members: Iterable[Member], place: str) -> None:
+        for member in members:
+            first = self.loose.setdefault(member.name, member)
+            if member.facts and first.sha256 != member.sha256:
+                message = f"two different files are called {member.name}; only the first was audited"
+                self._report("path-conflict", message, "remove the stale one, or audit them apart", place)
 
     def _add_wheel(self, filename: str, found: _Found) -> None:
         first = self._wheels.setdefault(filename, found)
@@ -100,33 +132,42 @@ class Gatherer:
             message = f"two different wheels are called {filename}; only {first.place} was audited"
             self._report("path-conflict", message, "remove the stale one, or audit them apart", found.place)
 
-    def _add_zip(self, path: Path, place: str, depth: int) -> bool:
+    def _add_zip(self, path: Path, place: str, depth: int, *, is_meant: bool) -> bool:
         entries, faults = checked_entries(path, place)
         self._spend(entries, place, is_outermost=depth == 1)
         files = [entry for entry in entries if not entry_path(entry).endswith("/") and entry_path(entry)]
-        archives = {entry for entry in files if _is_archive(entry_path(entry).rpartition("/")[2])}
-        archives = {entry for entry in archives if _is_wheel(entry.name)} or archives
+        paths = {entry: entry_path(entry) for entry in files if not is_litter(entry_path(entry))}
+        archives = {entry for entry, name in paths.items() if _is_archive(name)}
+        wheels = {entry for entry in archives if _is_wheel(entry.name)}
         release = release_info_in(path, (entry for entry in files if entry not in faults), place)
-        if not archives and not release:
+        is_package = bool(release or ((wheels or is_meant) and any(map(is_native_name, paths.values()))))
+        if not archives and not is_package:
             return False
-        self._check_names(files, place)
-        found, wheels = release is not None, {}
+        # A package's zips are its data. Beside wheels alone, one may be their release.
+        if is_package or (wheels and depth == MAX_ZIP_DEPTH):
+            archives = wheels
+        loose = loose_in_zip(path, Path(place).name, files, faults, self._progress) if is_package else {}
+        self._add_loose({member.name: member for member in loose.values()}.values(), place)
+        self._check_names(files, loose, place)
+        found, hashes = is_package, {}
         for entry in files:
             filename, inner = entry_path(entry).rpartition("/")[2], f"{place}: {entry_path(entry)}"
             try:
                 if entry in faults:
                     raise FormatError(faults[entry])
                 if entry in archives:
-                    copy, wheels[filename] = self._copy(path, entry)
-                    found |= self._add_file(copy, filename, inner, depth, wheels[filename])
-                else:
-                    for _ in member_chunks(path, entry):
-                        pass
+                    copy, digest = self._copy(path, entry)
+                    hashes[filename] = digest
+                    found |= self._add_file(
+                        copy, filename, inner, depth, digest, is_meant=is_meant and not wheels
+                    )
+                elif entry not in loose:
+                    deque(member_chunks(path, entry), maxlen=0)
             except FormatError as error:
                 self._report("archive-invalid", f"the member is damaged: {error}", DAMAGED_HINT, inner)
                 found = True
         if release:
-            self._add_release(release, wheels, place)
+            self._add_release(release, hashes, place)
         return found
 
     def _spend(self, entries: list[ZipEntry], place: str, *, is_outermost: bool) -> None:
@@ -137,12 +178,15 @@ class Gatherer:
         self._expanded += sum(entry.size for entry in entries)
         check_limits(self._outermost, self._members, self._expanded)
 
-    def _check_names(self, files: list[ZipEntry], place: str) -> None:
-        counts = Counter(entry_path(entry).lower() for entry in files)
-        for name in dict.fromkeys(map(entry_path, files)):
-            if fault := path_fault(name, on_windows=True):
+    def _check_names(self, files: list[ZipEntry], loose: Container[ZipEntry], place: str) -> None:
+        """The rules judge the names of loose files, for their own platform."""
+        keys = {entry: entry_path(entry) if entry in loose else entry_path(entry).lower() for entry in files}
+        counts = Counter(keys[entry] for entry in files)
+        for entry, key in keys.items():
+            name = entry_path(entry)
+            if entry not in loose and (fault := path_fault(name, on_windows=True)):
                 self._report("path-invalid", f"the path {fault}", "rename the file", f"{place}: {name}")
-            if counts[name.lower()] > 1:
+            if counts[key] > 1:
                 message = "the zip holds this member more than once"
                 self._report("archive-invalid", message, "write each file once", f"{place}: {name}")
 
@@ -162,6 +206,7 @@ class Gatherer:
                 "audit one at a time",
             )
         self.release, self._release_place = release, place
+        self._releases += 1
         listed = {wheel.file.rpartition("/")[2]: wheel.sha256 for wheel in release.wheels}
         for filename in sorted(listed.keys() | wheels.keys()):
             if filename not in wheels:

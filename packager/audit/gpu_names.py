@@ -24,6 +24,11 @@ def without_arch(text: str) -> str:
     return _ARCH_OR_RANGE.sub("{arch}", text)
 
 
+def library_stem(name: str) -> str:
+    """`hipblaslt` for `hipblaslt.dll`, `libhipblaslt.dll` and `libhipblaslt.so.1`."""
+    return re.sub(r"^lib|\.(dll|so(\.\d+)*)$", "", name.lower())
+
+
 def is_tensile_file(name: str) -> bool:
     return bool(_TENSILE_FILE.fullmatch(name))
 

@@ -157,6 +157,10 @@ class InstalledFile:
         """In lower case, for comparing."""
         return self.path.rpartition("/")[0].lower()
 
+    @property
+    def place(self) -> str:
+        return f"{self.wheel.name}: {self.member.name}"
+
     def finding(self, code: str, severity: Severity, message: str, hint: str = "") -> Finding:
         return self.wheel.finding(code, severity, message, hint, self.member.name)
 
@@ -215,6 +219,14 @@ class InstallImage:
                 by_name.setdefault(file.name.lower(), []).append(file)
         return by_name
 
+    @cached_property
+    def sonames(self) -> Mapping[str, list[InstalledFile]]:
+        by_soname: dict[str, list[InstalledFile]] = {}
+        for file, facts in self.inspected:
+            if facts.elf and facts.elf.soname:
+                by_soname.setdefault(facts.elf.soname, []).append(file)
+        return by_soname
+
 
 def _likely_platform(wheels: Iterable[Wheel], members: Iterable[Member]) -> str:
     windows = {machine: tag for tag, machine in _MACHINES.items()}
@@ -223,6 +235,8 @@ def _likely_platform(wheels: Iterable[Wheel], members: Iterable[Member]) -> str:
     for facts in () if tags else (member.facts for member in members if member.facts):
         if facts.pe and facts.pe.is_native and facts.pe.machine in windows:
             tags[windows[facts.pe.machine]] += 1
+        elif facts.elf:
+            tags[f"linux_{facts.elf.machine}"] += 1
     return max(sorted(tags), key=lambda tag: (tags[tag], tag.endswith(("amd64", "x86_64"))), default="any")
 
 

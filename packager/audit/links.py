@@ -1,11 +1,14 @@
-"""Which Windows binary needs which, and which shipped file would answer."""
+"""Which binary needs which, and which file would answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from packager.audit.image import InstalledFile, InstallImage
-from packager.audit.system import is_system_library, matches_any
+from packager.audit.linux import is_supplied_on
+from packager.audit.run_paths import elf_of, linux_folder, search_folders
+from packager.audit.system import is_cpython_library, is_windows_library, matches_any
+from packager.formats.elf import ElfFacts
 from packager.formats.pe import PeFacts, Symbol
 from packager.recipe.info import Policy
 
@@ -19,20 +22,42 @@ class Link:
     library: str
     """As the importer spells it; for a declared load, the patterns joined with `or`."""
     symbols: tuple[Symbol, ...]
+    """None on Linux, where a symbol is not bound to one library."""
     suppliers: tuple[InstalledFile, ...]
-    """The shipped files that may answer, the nearest first."""
+    """The files that may answer, the nearest first: shipped ones, or else those of the dependencies."""
     is_external: bool
-    """Whether Windows, CPython or the driver has it."""
+    """Whether the system, CPython or the driver has it, or a dependency that was not given."""
+    is_dependency: bool
+    """Whether it is left to a required distribution."""
 
 
 class LinkGraph:
     def __init__(self, image: InstallImage, policy: Policy) -> None:
         self._image, self._policy = image, policy
-        self.links = [link for file, pe in loadable_binaries(image) for link in self._links_of(file, pe)]
+        files = [file for file, _ in (*loadable_binaries(image), *loadable_elves(image))]
+        self._links = {file: list(self._links_of(file)) for file in files}
+        self.links = [link for links in self._links.values() for link in links]
         self._importers: dict[InstalledFile, list[InstalledFile]] = {}
         for link in self.links:
             for supplier in link.suppliers if link.how == "load" else link.suppliers[:1]:
                 self._importers.setdefault(supplier, []).append(link.importer)
+
+    def links_from(self, file: InstalledFile) -> list[Link]:
+        """Also for a file of the dependencies, whose own needs are not in `links`."""
+        if file not in self._links:
+            self._links[file] = list(self._links_of(file))
+        return self._links[file]
+
+    def loaded_with(self, files: Iterable[InstalledFile]) -> list[InstalledFile]:
+        """`files` and all that their import tables lead to."""
+        queue = list(dict.fromkeys(files))
+        seen = set(queue)
+        for file in queue:
+            for link in self.links_from(file):
+                if link.how != "load" and link.suppliers and link.suppliers[0] not in seen:
+                    seen.add(link.suppliers[0])
+                    queue.append(link.suppliers[0])
+        return queue
 
     def importers_of(self, file: InstalledFile) -> dict[InstalledFile, InstalledFile]:
         """All that lead to `file`, nearest first, each with its next step towards it."""
@@ -54,37 +79,31 @@ class LinkGraph:
             chain.append(steps[chain[-1]])
         return chain
 
-    def _links_of(self, file: InstalledFile, pe: PeFacts) -> Iterator[Link]:
-        wanted: dict[tuple[How, str], tuple[str, list[Symbol]]] = {}
-        for entry in pe.imports:
-            key: tuple[How, str] = ("delay" if entry.delayed else "import", entry.library.lower())
-            wanted.setdefault(key, (entry.library, []))[1].extend(entry.symbols)
-        for forwarder in pe.forwarders:
-            key = ("forward", forwarder.library.lower())
-            wanted.setdefault(key, (forwarder.library, []))[1].append(forwarder.symbol)
-        for (how, name), (library, symbols) in wanted.items():
-            suppliers = _nearest_first(file, self._image.binaries.get(name, []))
-            yield Link(file, how, library, tuple(symbols), suppliers, self._is_external(name))
+    def _links_of(self, file: InstalledFile) -> Iterator[Link]:
+        for how, library, symbols in _import_tables(file):
+            yield self._link(file, how, (library,), symbols)
         for binary in self._policy.binaries:
             if matches_any(file.name, [binary.name]):
                 for load in binary.loads:
-                    yield self._declared_load(file, (load,) if isinstance(load, str) else load)
+                    yield self._link(file, "load", (load,) if isinstance(load, str) else load, ())
 
-    def _declared_load(self, file: InstalledFile, patterns: tuple[str, ...]) -> Link:
-        shipped = [
-            other
-            for name, files in self._image.binaries.items()
-            if matches_any(name, patterns)
-            for other in files
-            if other is not file
-        ]
-        is_external = any(map(self._is_external, patterns)) or any(
-            matches_any(name, patterns) for name in self._policy.driver
-        )
-        return Link(file, "load", " or ".join(patterns), (), _nearest_first(file, shipped), is_external)
+    def _link(
+        self, file: InstalledFile, how: How, names: tuple[str, ...], symbols: tuple[Symbol, ...]
+    ) -> Link:
+        policy, required = self._policy, self._image.dependencies
+        suppliers = _candidates(self._image, file, how, names)
+        is_external = any(self._is_system(name, file) for name in names) or _overlap(names, policy.driver)
+        is_dependency = not suppliers and _overlap(names, policy.dependency)
+        if required and not suppliers and not is_external:
+            suppliers = _candidates(required, file, how, names)
+        is_external |= is_dependency and not required
+        nearest = _nearest_first(file, suppliers)
+        return Link(file, how, " or ".join(names), symbols, nearest, is_external, is_dependency)
 
-    def _is_external(self, name: str) -> bool:
-        return is_system_library(name) or matches_any(name, self._policy.driver)
+    def _is_system(self, name: str, importer: InstalledFile) -> bool:
+        if elf_of(importer):
+            return any(is_supplied_on(name, platform) for platform in importer.wheel.platforms)
+        return is_windows_library(name) or (is_cpython_library(name) and runs_in_python(importer))
 
 
 def loadable_binaries(image: InstallImage) -> Iterator[tuple[InstalledFile, PeFacts]]:
@@ -95,6 +114,13 @@ def loadable_binaries(image: InstallImage) -> Iterator[tuple[InstalledFile, PeFa
                 yield file, facts.pe
 
 
+def loadable_elves(image: InstallImage) -> Iterator[tuple[InstalledFile, ElfFacts]]:
+    """Likewise for Linux."""
+    for file, facts in image.inspected:
+        if facts.elf and facts.elf.machine in file.wheel.linux_machines:
+            yield file, facts.elf
+
+
 def fits_machine(file: InstalledFile, pe: PeFacts) -> bool:
     return not file.wheel.machines or pe.machine in file.wheel.machines
 
@@ -103,8 +129,51 @@ def pe_of(file: InstalledFile) -> PeFacts | None:
     return file.member.facts.pe if file.member.facts else None
 
 
+def runs_in_python(file: InstalledFile) -> bool:
+    """A loose file does not, unless it is an extension module, which nothing else could load."""
+    return bool(file.wheel.owner) or matches_any(file.name, ["*.pyd", "*.cpython-*.so", "*.abi3.so"])
+
+
+def _import_tables(file: InstalledFile) -> Iterator[tuple[How, str, tuple[Symbol, ...]]]:
+    if elf := elf_of(file):
+        yield from (("import", library, ()) for library in elf.needed)
+    elif pe := pe_of(file):
+        wanted: dict[tuple[How, str], tuple[str, list[Symbol]]] = {}
+        for entry in pe.imports:
+            key: tuple[How, str] = ("delay" if entry.delayed else "import", entry.library.lower())
+            wanted.setdefault(key, (entry.library, []))[1].extend(entry.symbols)
+        for forwarder in pe.forwarders:
+            key = ("forward", forwarder.library.lower())
+            wanted.setdefault(key, (forwarder.library, []))[1].append(forwarder.symbol)
+        yield from ((how, library, tuple(symbols)) for (how, _), (library, symbols) in wanted.items())
+
+
+def _candidates(
+    image: InstallImage, importer: InstalledFile, how: How, names: tuple[str, ...]
+) -> list[InstalledFile]:
+    if how == "load":
+        matching = (files for name, files in image.binaries.items() if matches_any(name, names))
+        return [file for files in matching for file in files if file is not importer]
+    if not elf_of(importer):
+        return image.binaries.get(names[0].lower(), [])
+    name = names[0].rpartition("/")[2]
+    # Once it is loaded, a library also answers to its SONAME.
+    named = [file for file in image.binaries.get(name.lower(), ()) if file.name == name]
+    return named or image.sonames.get(name, [])
+
+
+def _overlap(names: Iterable[str], patterns: tuple[str, ...]) -> bool:
+    """A declared load is a pattern itself, so either side may be the wider one."""
+    return any(matches_any(a, [b]) or matches_any(b, [a]) for a in names for b in patterns)
+
+
 def _nearest_first(importer: InstalledFile, files: list[InstalledFile]) -> tuple[InstalledFile, ...]:
     if len(files) > 1:
-        folder = importer.folder
-        files = sorted(files, key=lambda file: (file.folder != folder, file.wheel is not importer.wheel))
+        searched = search_folders(importer)
+
+        def distance(file: InstalledFile) -> tuple[int, bool, bool]:
+            rank = [*searched, linux_folder(file)].index(linux_folder(file))
+            return rank, file.folder != importer.folder, file.wheel is not importer.wheel
+
+        files = sorted(files, key=distance)
     return tuple(files)

@@ -1,18 +1,49 @@
-"""Audits wheels, folders and release zips, with no recipe."""
+"""Audits wheels, binary packages and releases, with no recipe."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from packager.audit.archive import read_wheel
 from packager.audit.gather import Gatherer
-from packager.audit.image import InstallImage
+from packager.audit.image import InstallImage, Wheel
 from packager.audit.run import Report, audit_image
+from packager.audit.system import matches_any
 from packager.errors import InputError
+from packager.findings import Finding
 from packager.progress import SILENT, Progress
-from packager.recipe.info import Policy
+from packager.recipe.info import Policy, ReleaseInfo
 
-__all__ = ["audit_paths", "read_wheel"]
+__all__ = ["Opened", "audit_paths", "opened", "read_wheel"]
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    image: InstallImage
+    release: ReleaseInfo | None
+    findings: tuple[Finding, ...]
+    """What was wrong with the zips and folders themselves."""
+
+
+@contextmanager
+def opened(paths: Iterable[Path], progress: Progress = SILENT) -> Iterator[Opened]:
+    """Read all as one set. Its members can be opened until the block ends."""
+    with tempfile.TemporaryDirectory(prefix="packager-audit-") as scratch:
+        gatherer = Gatherer(Path(scratch), progress)
+        try:
+            for path in paths:
+                gatherer.add(path)
+        except PermissionError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+        wheels = [read_wheel(path, progress, filename=name) for name, path in gatherer.wheels.items()]
+        required, release = _dependencies_among(wheels, gatherer), gatherer.release
+        shipped = (wheel for wheel in wheels if wheel not in required)
+        image = InstallImage.of(
+            shipped, gatherer.loose.values(), required, release.platform if release else None
+        )
+        yield Opened(image, release, tuple(gatherer.findings))
 
 
 def audit_paths(
@@ -22,16 +53,21 @@ def audit_paths(
     progress: Progress = SILENT,
 ) -> Report:
     """Audit all as one set. `targets` and `external` are the words of `--target` and `--external`."""
-    with tempfile.TemporaryDirectory(prefix="packager-audit-") as scratch:
-        gatherer = Gatherer(Path(scratch))
-        try:
-            for path in paths:
-                gatherer.add(path)
-        except PermissionError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-        policy = _with_flags(gatherer.release.policy if gatherer.release else Policy(), targets, external)
-        wheels = [read_wheel(path, progress, filename=name) for name, path in gatherer.wheels.items()]
-        return audit_image(InstallImage.of(wheels), policy, gatherer.findings)
+    with opened(paths, progress) as found:
+        policy = _with_flags(found.release.policy if found.release else Policy(), targets, external)
+        return audit_image(found.image, policy, found.findings)
+
+
+def _dependencies_among(wheels: list[Wheel], gatherer: Gatherer) -> list[Wheel]:
+    """The wheels beyond a release that has dependencies, unless they are only strays in its folder."""
+    release = gatherer.release
+    if not release or not release.policy.dependency:
+        return []
+    own = {wheel.file.rpartition("/")[2] for wheel in release.wheels}
+    others = [wheel for wheel in wheels if wheel.filename not in own]
+    if any(matches_any(name, release.policy.dependency) for name in InstallImage.of(others).binaries):
+        return others
+    return [wheel for wheel in others if wheel.filename in gatherer.given_apart]
 
 
 def _with_flags(policy: Policy, targets: Sequence[str], external: Sequence[str]) -> Policy:
@@ -43,5 +79,11 @@ def _with_flags(policy: Policy, targets: Sequence[str], external: Sequence[str])
     names = [
         name.strip().replace("\\", "/").rpartition("/")[2] for word in external for name in word.split(",")
     ]
-    driver = [name if "." in name else f"{name}.dll" for name in names if name]
+    driver = [name + suffix for name in filter(None, names) for suffix in _implied_suffixes(name)]
     return policy.model_copy(update={"driver": (*policy.driver, *driver)})
+
+
+def _implied_suffixes(name: str) -> tuple[str, ...]:
+    if name.endswith(".so"):
+        return "", ".*"
+    return ("",) if "." in name else (".dll", ".so", ".so.*")

@@ -9,9 +9,11 @@ from packager.audit.image import InstallImage
 from packager.audit.rule import Rule
 from packager.audit.rules import (
     binaries,
+    dependencies,
     gpu_code,
     import_libraries,
     imports,
+    linux,
     ort,
     paths,
     reach,
@@ -33,9 +35,11 @@ BUILT_IN = (
     binaries,
     imports,
     reach,
+    linux,
     import_libraries,
     gpu_code,
     rocm,
+    dependencies,
     requirements,
     ort,
     size,

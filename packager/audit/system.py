@@ -6,23 +6,32 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from packager.audit.linux import is_linux_library
+
 _API_SET = re.compile(r"(api|ext)-ms-[a-z0-9-]+\.dll")
 # Those beside python.exe. CPython's `DLLs` folder is not searched for other extensions' imports.
 _CPYTHON = re.compile(r"(python3\d*t?|vcruntime140(_1)?)\.dll")
 _VC_RUNTIME = re.compile(
-    r"(msvcp140(_1|_2|_atomic_wait|_codecvt_ids)?|vcruntime140_threads|(concrt|vcamp|vccorlib|vcomp)1[124]0"
-    r"|mfcm?1[0124]0u?|msvc[pr](90|1[012]0)|vcomp(90|100))\.dll"
+    r"(msvcp140(_1|_2|_atomic_wait|_codecvt_ids)?|vcruntime140(_1|_threads)?"
+    r"|(concrt|vcamp|vccorlib|vcomp)1[124]0|mfcm?1[0124]0u?|msvc[pr](90|1[012]0)|vcomp(90|100))\.dll"
 )
 
 
 def is_system_library(name: str) -> bool:
-    """Whether Windows or CPython supplies it."""
-    name = name.lower()
-    return name in _windows_libraries() or bool(_API_SET.fullmatch(name) or _CPYTHON.fullmatch(name))
+    """Whether Windows, CPython or a manylinux system supplies it. The name may be in any letter case."""
+    return is_windows_library(name) or is_cpython_library(name) or is_linux_library(name)
+
+
+def is_windows_library(name: str) -> bool:
+    return name.lower() in _windows_libraries() or bool(_API_SET.fullmatch(name.lower()))
+
+
+def is_cpython_library(name: str) -> bool:
+    return bool(_CPYTHON.fullmatch(name.lower()))
 
 
 def is_vc_runtime(name: str) -> bool:
-    """Whether it is a part of the Visual C++ Redistributable that CPython does not ship."""
+    """Whether it is a part of the Visual C++ Redistributable."""
     return bool(_VC_RUNTIME.fullmatch(name.lower()))
 
 

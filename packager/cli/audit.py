@@ -15,13 +15,18 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "packager audit wheelhouse/0.5.1/hipep_0.5.1_windows_python.zip",
     "packager audit dist --target gfx1150 --target strix-halo --external amdhip64_7.dll",
+    "packager audit release.zip rocm_wheels",
     "packager audit a.whl b.whl --json",
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", metavar="PATH", nargs="+", type=Path, help="a wheel, a folder or a zip; all make one set"
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        type=Path,
+        help="a wheel, or a folder or zip of wheels or binaries; all make one set",
     )
     parser.add_argument(
         "--target",

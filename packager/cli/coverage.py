@@ -1,5 +1,7 @@
 """The table of targets against the components that need code or data for each."""
 
+from collections.abc import Sequence
+from textwrap import wrap
 from typing import TYPE_CHECKING
 
 from packager.cli.output import print_table
@@ -9,7 +11,7 @@ if TYPE_CHECKING:
     from packager.audit.run import Report
     from packager.recipe.info import Target
 
-_MOST_TARGET_COLUMNS = 6
+_MOST_WIDTH = 120
 
 
 def print_coverage(report: "Report") -> None:
@@ -20,20 +22,41 @@ def print_coverage(report: "Report") -> None:
     if not components:
         print(f"No AMD GPU code was found to check against {', '.join(map(_heading, targets))}.")
     elif not targets:
+        room = max(40, _MOST_WIDTH - _width([component.name for component in components]))
+        lines = ((c, wrap(" ".join(c.archs) or "nothing", room, break_on_hyphens=False)) for c in components)
         print_table(
-            ("Component", "Has GPU code for"), ((c.name, " ".join(c.archs) or "nothing") for c in components)
-        )
-    elif len(targets) > max(_MOST_TARGET_COLUMNS, len(components)):
-        print_table(
-            ("Target", *(component.name for component in components)),
-            ((_heading(t), *(_cell(component, t) for component in components)) for t in targets),
+            ("Component", "Has GPU code for"),
+            (("" if index else c.name, line) for c, text in lines for index, line in enumerate(text)),
         )
     else:
-        print_table(
-            ("Component", *map(_heading, targets)),
-            ((c.name, *(_cell(c, target) for target in targets)) for c in components),
-        )
+        cells = [[_cell(component, target) for target in targets] for component in components]
+        names, headings = [component.name for component in components], list(map(_heading, targets))
+        wide = _wrapped("Component", names, headings, cells)
+        turned = _wrapped("Target", headings, names, list(zip(*cells, strict=True)))
+        # Turning is worth it only where it saves the wrapping.
+        for index, (header, *rows) in enumerate(turned if len(turned) == 1 < len(wide) else wide):
+            print(end="\n" if index else "")
+            print_table(header, rows)
     print()
+
+
+def _wrapped(
+    corner: str, rows: Sequence[str], columns: Sequence[str], cells: Sequence[Sequence[str]]
+) -> list[list[tuple[str, ...]]]:
+    """The lines of as many tables as it takes to keep within the width. Each repeats the first column."""
+    first = (corner, *rows)
+    tables, used = [[first]], _width(first)
+    for column in zip(columns, *cells, strict=True):
+        if used + _width(column) > _MOST_WIDTH and len(tables[-1]) > 1:
+            tables.append([first])
+            used = _width(first)
+        tables[-1].append(column)
+        used += _width(column)
+    return [list(zip(*table, strict=True)) for table in tables]
+
+
+def _width(column: Sequence[str]) -> int:
+    return max(map(len, column)) + 2
 
 
 def _heading(target: "Target") -> str:

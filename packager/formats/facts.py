@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 from packager.formats.amdgpu import ELF_MAGIC, is_code_object
 from packager.formats.bundle import PLAIN_MAGIC
 from packager.formats.coff import ARCHIVE_MAGIC, ArchiveFacts, read_archive, read_object
-from packager.formats.gpu import GpuFacts, gpu_code_in_elf, gpu_code_in_pe, read_code_file
+from packager.formats.elf import ElfFacts, ElfFile
+from packager.formats.gpu import GpuFacts, gpu_code_in, read_code_file
 from packager.formats.kpack import read_contents
 from packager.formats.pe import PeFacts, PeFile
 from packager.formats.view import Data, FormatError, View
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 Kind = Literal["pe", "elf", "archive", "code", "kpack", "other"]
 
-_READERS_VERSION = 2
+_READERS_VERSION = 3
+_SHARED_OBJECT = re.compile(r"\.so(\.\d+)*\Z")
 _KIND_OF_SUFFIX: dict[str, Kind] = {
     "dll": "pe",
     "pyd": "pe",
@@ -30,11 +32,14 @@ _KIND_OF_SUFFIX: dict[str, Kind] = {
     "hipfb": "code",
     "kpack": "kpack",
 }
+_MAGIC_OF_KIND = {"pe": b"MZ", "elf": ELF_MAGIC, "archive": ARCHIVE_MAGIC}
 _LOOKS = (
     (rb"\Z", "empty"),
     (rb"version https://git-lfs", "a Git LFS pointer"),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)", "a web page"),
     (rb"\x7fELF", "a Linux binary"),
+    (rb"MZ", "a Windows binary"),
+    (rb"\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe", "a macOS binary"),
     (rb"PK\x03\x04", "a zip archive"),
     (rb"[^\0-\x08\x0e-\x1f]*\Z", "text"),
 )
@@ -51,14 +56,26 @@ class FileFacts:
     archive: ArchiveFacts | None = None
     gpu: GpuFacts | None = None
     kpack_contents: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    elf: ElfFacts | None = None
 
     @property
     def needed(self) -> tuple[str, ...]:
         """The libraries that it imports, at once or delayed, or forwards to; each once."""
         if self.pe is None:
-            return ()
+            return self.elf.needed if self.elf else ()
         names = [entry.library for entry in self.pe.imports] + [entry.library for entry in self.pe.forwarders]
         return tuple({name.lower(): name for name in names}.values())
+
+    @property
+    def exports(self) -> tuple[str, ...] | None:
+        """The names that it exports; None unless it is a sound library or program."""
+        binary = self.pe or self.elf
+        return binary.exports if binary else None
+
+
+def is_shared_object_name(name: str) -> bool:
+    """`libm.so` or `libm.so.6`."""
+    return bool(_SHARED_OBJECT.search(name))
 
 
 def is_inspected(name: str, head: bytes) -> bool:
@@ -75,15 +92,18 @@ def inspect_file(name: str, data: Data) -> FileFacts:
     """Never raises on bad bytes: `problem` says what is wrong with them."""
     view, named = View(data), _kind_by_name(name)
     head = view.peek(0, 512)
+    # A code object is a shared object too, and may be named as one.
+    by_content = named == "other" or (named == "elf" and is_code_object(head))
+    kind = _kind_by_content(head) if by_content else named
     try:
-        return _read(view, _kind_by_content(head) if named == "other" else named, head)
+        return _read(view, kind, head)
     except FormatError as error:
-        if named == "other":
+        if named == "other" and kind != "elf":
             return FileFacts("other")
         look = next((look for pattern, look in _LOOKS if re.match(pattern, head)), None)
-        if head.startswith(ARCHIVE_MAGIC if named == "archive" else b"MZ") or is_code_object(head):
+        if head.startswith(_MAGIC_OF_KIND.get(kind, PLAIN_MAGIC)) or is_code_object(head):
             look = None
-        return FileFacts(named, f"it is {look}" if look else str(error), is_text=look == "text")
+        return FileFacts(kind, f"it is {look}" if look else str(error), is_text=look == "text")
 
 
 def dump_facts(facts: FileFacts) -> bytes:
@@ -103,6 +123,8 @@ def _adapter() -> "TypeAdapter[FileFacts]":
 
 
 def _kind_by_name(name: str) -> Kind:
+    if is_shared_object_name(name):
+        return "elf"
     _, dot, suffix = name.rpartition(".")
     return _KIND_OF_SUFFIX.get(suffix.lower(), "other") if dot else "other"
 
@@ -119,9 +141,10 @@ def _read(view: View, kind: Kind, head: bytes) -> FileFacts:
     match kind:
         case "pe":
             file = PeFile(view)
-            return FileFacts(kind, pe=file.facts(), gpu=gpu_code_in_pe(view, file.sections))
+            return FileFacts(kind, pe=file.facts(), gpu=gpu_code_in(view, file.sections))
         case "elf":
-            return FileFacts(kind, gpu=gpu_code_in_elf(view))
+            elf = ElfFile(view)
+            return FileFacts(kind, elf=elf.facts(), gpu=gpu_code_in(view, elf.sections))
         case "archive":
             archive = read_archive(view) if head.startswith(ARCHIVE_MAGIC) else read_object(view)
             if archive is None:

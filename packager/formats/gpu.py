@@ -1,17 +1,17 @@
 """Where GPU code lies: in a host library's sections, or in a code-object file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packager.formats.amdgpu import ELF_HEADER_SIZE, ELF_MAGIC, code_object_arch
 from packager.formats.bundle import Bundles, read_bundles
+from packager.formats.elf import ElfSection
 from packager.formats.kpack import KpackReference, read_reference
 from packager.formats.pe import Section
-from packager.formats.view import FormatError, View, decode
+from packager.formats.view import FormatError, View
 
 _BUNDLE_SECTIONS = (".hip_fat", ".hip_fatbin")
 _KPACK_SECTIONS = (".kpackrf", ".rocm_kpack_ref")
-_ELF_NO_BITS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,29 +23,8 @@ class GpuFacts:
     problem: str | None = None
 
 
-def gpu_code_in_pe(view: View, sections: Sequence[Section]) -> GpuFacts | None:
-    return _read_sections(view, ((section.name, section.offset, section.size) for section in sections))
-
-
-def gpu_code_in_elf(view: View) -> GpuFacts | None:
-    try:
-        sections = list(_elf_sections(view))
-    except FormatError:
-        return None  # The loader does not need the section table.
-    return _read_sections(view, sections)
-
-
-def read_code_file(view: View) -> GpuFacts:
-    head = view.peek(0, ELF_HEADER_SIZE)
-    if head.startswith(ELF_MAGIC):
-        return GpuFacts((Bundles((code_object_arch(head, view.size),)),))
-    if bundles := read_bundles(view, 0, view.size):
-        return GpuFacts(bundles)
-    raise FormatError("it holds only zeros")
-
-
-def _read_sections(view: View, sections: Iterable[tuple[str, int, int]]) -> GpuFacts | None:
-    places = {name: (offset, size) for name, offset, size in sections}
+def gpu_code_in(view: View, sections: Sequence[Section | ElfSection]) -> GpuFacts | None:
+    places = {section.name: (section.offset, section.size) for section in sections}
     try:
         # A split library keeps its bundle section, emptied.
         for name in places.keys() & _KPACK_SECTIONS:
@@ -60,13 +39,10 @@ def _read_sections(view: View, sections: Iterable[tuple[str, int, int]]) -> GpuF
     return None
 
 
-def _elf_sections(view: View) -> Iterator[tuple[str, int, int]]:
-    what = "its section table"
-    if view.peek(4, 2) != b"\2\1":  # HIP has only 64-bit little-endian hosts.
-        return
-    table, entry_size, entries, names_index = view.unpack("<40xQ10x3H", 0, what)
-    (names,) = view.unpack("<24xQ", table + entry_size * names_index, what)
-    for index in range(entries):
-        name, kind, offset, size = view.unpack("<II16xQQ", table + entry_size * index, what)
-        label = decode(view.read(names + name, min(32, view.size - names - name), what).partition(b"\0")[0])
-        yield label, offset, 0 if kind == _ELF_NO_BITS else size
+def read_code_file(view: View) -> GpuFacts:
+    head = view.peek(0, ELF_HEADER_SIZE)
+    if head.startswith(ELF_MAGIC):
+        return GpuFacts((Bundles((code_object_arch(head, view.size),)),))
+    if bundles := read_bundles(view, 0, view.size):
+        return GpuFacts(bundles)
+    raise FormatError("it holds only zeros")

@@ -27,6 +27,7 @@ _CLANG_TARGETS = {
     "x86": "i686-pc-windows-msvc",
     "arm64": "aarch64-pc-windows-msvc",
 }
+_LINUX_TARGETS = {"x64": "x86_64-linux-gnu", "x86": "i686-linux-gnu", "arm64": "aarch64-linux-gnu"}
 _DLLTOOL_MACHINES = {"x64": "i386:x86-64", "x86": "i386", "arm64": "arm64"}
 _STUB = "int packager_stub(void) { return 0; }\n"
 _BUNDLE_ALIGNMENT = 4096
@@ -92,19 +93,31 @@ def build_shared_object(
     exports: Sequence[str] = (),
     imports: Imports | None = None,
     sections: Mapping[str, bytes] | None = None,
+    machine: Machine = "x64",
+    run_path: str = "$ORIGIN",
+    link_options: Sequence[str] = (),
 ) -> Path:
-    """Write an x86-64 Linux library, which looks beside itself for the libraries in `imports`."""
+    """Write a Linux library whose SONAME is its file name.
+
+    `exports` return 0. `imports` maps each needed library to the functions that `source` may call in it.
+    In both, `f@V1` gives a function a symbol version.
+    """
 
     def link(name: str, text: str, functions: Sequence[str | int], *options: str) -> str:
-        text += "".join(f"\nint {function}(void) {{ return 0; }}" for function in functions)
-        member = zig.compile_c(text, "main", "x86_64-linux-gnu", "-fPIC", f"-I{C_SOURCES}", cwd=folder)
+        parts = [str(function).partition("@") for function in functions]
+        text += "".join(f"\nint {function}(void) {{ return 0; }}" for function, _, _ in parts)
+        member = zig.compile_c(text, "main", _LINUX_TARGETS[machine], "-fPIC", f"-I{C_SOURCES}", cwd=folder)
+        if versions := dict.fromkeys(version for _, _, version in parts if version):
+            nodes = (f"{v} {{ {''.join(f'{f};' for f, _, own in parts if own == v)} }};" for v in versions)
+            _write_lines(folder / "versions.map", nodes)
+            options += ("--version-script=versions.map",)
         zig.run("ld.lld", "-shared", "-soname", name, member, *options, "-o", f"out/{name}", cwd=folder)
         return f"out/{name}"
 
     with _workshop(path) as folder:
         needed = [link(name, "", functions) for name, functions in (imports or {}).items()]
-        text = source + _embed(sections or {}, "a", folder)
-        link(path.name, text, exports, "-Bsymbolic", "--no-undefined", "-rpath", "$ORIGIN", *needed)
+        options = ["-Bsymbolic", "--no-undefined", *(("-rpath", run_path) if run_path else ()), *link_options]
+        link(path.name, source + _embed(sections or {}, "a", folder), exports, *options, *needed)
     return path
 
 

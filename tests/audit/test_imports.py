@@ -86,7 +86,7 @@ def test_the_policy_tells_runtimes_apart():
         map(is_system_library, ["onnxruntime.dll", "msvcp140.dll", "zlib1.dll", "python314_d.dll"])
     )
     assert all(map(is_vc_runtime, ["MSVCP140.dll", "msvcp140_atomic_wait.dll", "vcomp140.dll"]))
-    assert not any(map(is_vc_runtime, ["msvcp140d.dll", "vcruntime140.dll"]))
+    assert not any(map(is_vc_runtime, ["msvcp140d.dll", "ucrtbase.dll"]))
 
 
 def test_a_missing_delay_import_is_a_warning(audit, dep):

@@ -10,7 +10,7 @@ from packager.audit.release import read_release_info
 from packager.errors import InputError
 from packager.files import sha256_of
 from packager.formats import limits
-from tests.support.audit_inputs import alarms, gpu_dll, importer, messages, write_zip
+from tests.support.audit_inputs import alarms, gpu_dll, importer, messages, write_folder, write_zip
 
 
 @pytest.fixture
@@ -39,13 +39,6 @@ def release(wheel):
     return {**members, "run.py": b"print('hello')"}
 
 
-def unpack(members, folder):
-    for name, data in members.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-    return folder
-
-
 @pytest.mark.parametrize(
     "rename", [str, lambda name: name.replace("/", "\\"), lambda name: f"Mon dossier é/{name}", "./{}".format]
 )
@@ -64,8 +57,8 @@ def test_flags_add_to_the_policy(tmp_path, release):
 
 
 def test_an_unpacked_release_brings_its_policy(tmp_path, release):
-    assert alarms(audit_paths([unpack(release, tmp_path / "r")])) == set()
-    assert alarms(audit_paths([unpack(release, tmp_path / "outer" / "r").parent])) == set()
+    assert alarms(audit_paths([write_folder(tmp_path / "r", release)])) == set()
+    assert alarms(audit_paths([write_folder(tmp_path / "outer" / "r", release).parent])) == set()
 
 
 def test_someone_elses_zip_has_no_policy(tmp_path, release):
@@ -75,7 +68,7 @@ def test_someone_elses_zip_has_no_policy(tmp_path, release):
 
 
 def test_an_output_folder_counts_each_wheel_once(tmp_path, release):
-    out = unpack({name: data for name, data in release.items() if name.endswith(".whl")}, tmp_path / "out")
+    out = write_folder(tmp_path / "out", {n: data for n, data in release.items() if n.endswith(".whl")})
     write_zip(out / "r.zip", release)
     write_zip(out / "logs.zip", {"log.txt": b""})
     report = audit_paths([out, out / "r.zip"])
@@ -170,3 +163,9 @@ def test_a_large_member_is_read_from_disk(wheel, monkeypatch):
     monkeypatch.setattr(archive, "_MOST_BYTES_IN_MEMORY", 1)
     monkeypatch.setattr(archive, "_WORTH_A_THREAD", 1)
     assert alarms(audit_paths([wheel({"demo/a.dll": importer("dep.dll")})])) == {"error:dll-missing"}
+
+
+def test_a_zipped_output_folder_brings_its_releases_policy(tmp_path, release):
+    output = {name: data for name, data in release.items() if name.endswith(".whl")}
+    output["r.zip"] = write_zip(tmp_path / "r.zip", release).read_bytes()
+    assert alarms(audit_paths([write_zip(tmp_path / "artifact.zip", output)])) == set()

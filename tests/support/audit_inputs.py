@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import io
+import json
 import struct
 import tempfile
 import warnings
@@ -15,6 +16,7 @@ import msgpack
 from packager.audit.image import InstallImage
 from packager.audit.load import read_wheel
 from packager.audit.run import audit_image
+from packager.files import sha256_of
 from packager.recipe.info import Policy, Target
 from packager.sample import toolchain, zig
 
@@ -40,8 +42,15 @@ def exe(**options):
     return _once(toolchain.build_dll, "test.exe", **options)
 
 
-def shared_object(**options):
-    return _once(toolchain.build_shared_object, "libtest.so", **options)
+def shared_object(soname="libtest.so", **options):
+    return _once(toolchain.build_shared_object, soname, **options)
+
+
+def linux_importer(imports, soname="liba.so", **options):
+    """A library that calls every function in `imports`."""
+    names = [function.partition("@")[0] for functions in imports.values() for function in functions]
+    source = "".join(f"int {name}(void); int call_{name}(void) {{ return {name}(); }}" for name in names)
+    return shared_object(soname, source=source, imports=imports, **options)
 
 
 def importer(library, *symbols):
@@ -161,6 +170,24 @@ def write_zip(path, members, compression=zipfile.ZIP_DEFLATED, zip64=False):
             with archive.open(info, "w", force_zip64=zip64) as stream:
                 stream.write(data)
     return path
+
+
+def write_folder(folder, members):
+    for name, data in members.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def write_release(path, wheels=(), files=None, platform="win_amd64", **policy):
+    """A release's zip, with these wheels and loose files."""
+    listed = [
+        {"name": w.name.split("-")[0], "version": "1.0", "file": f"wheels/{w.name}", "sha256": sha256_of(w)}
+        for w in wheels
+    ]
+    info = {"schema": 1, "version": "1.0", "python": "3.14", "platform": platform}
+    members = {"release.json": json.dumps({**info, "wheels": listed, "policy": policy}).encode()}
+    return write_zip(path, members | {f"wheels/{w.name}": w.read_bytes() for w in wheels} | (files or {}))
 
 
 def write_wheel(folder, files, name="demo", version="1.0", tag="py3-none-win_amd64", **fields):

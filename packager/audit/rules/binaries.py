@@ -1,26 +1,32 @@
-"""Windows binaries that are damaged, for another machine, or in each other's way."""
+"""Binaries that are damaged, for another machine, or in each other's way."""
 
 import re
 from collections.abc import Iterator
 
 from packager.audit.image import InstalledFile, InstallImage
-from packager.audit.links import LinkGraph, fits_machine, loadable_binaries, pe_of
+from packager.audit.links import LinkGraph, fits_machine, loadable_binaries, loadable_elves, pe_of
 from packager.audit.rule import Rule
 from packager.audit.system import is_vc_runtime, matches_any
 from packager.audit.wording import listed
 from packager.findings import Finding
+from packager.formats.facts import is_shared_object_name
 from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
 # From this version on, std::mutex is set up in a way on which older runtimes crash.
 _CONSTEXPR_MUTEX = (14, 40)
 _MSVCP = re.compile(r"msvcp140(-[0-9a-f]+)?\.dll", re.IGNORECASE)  # delvewheel adds a hash.
+_ALSO_RUNS = {"x64": ("x86",), "ARM64": ("x86", "x64")}
+_LINK_HINT = (
+    "ship the file itself: pip installs a symbolic link as a text file, and Linux loads no linker script"
+)
 
 
 @hookimpl
 def packager_audit_rules() -> list[Rule]:
     return [
         Rule("binaries", _each_binary),
+        Rule("linux-binaries", _each_elf),
         Rule("driver", _driver),
         Rule("shadowing", _shadowing),
         Rule("vc-runtime", _vc_runtime),
@@ -41,12 +47,35 @@ def _each_binary(image: InstallImage, policy: Policy) -> Iterator[Finding]:
             message = f"{file.name} is not a loadable Windows binary: {facts.problem}"
             yield file.finding("binary-corrupt", "error", message, damage_hint(facts.problem))
         elif facts.pe and facts.pe.is_native and not fits_machine(file, facts.pe):
-            where = f"is for {facts.pe.machine}, in {file.wheel.kind}"
-            if facts.pe.is_dll or matches_any(file.name, ["*.dll", "*.pyd"]):
-                hint = f"ship its {listed(sorted(file.wheel.machines), last='or')} build, or leave it out"
-                yield file.finding("machine-mismatch", "error", f"the DLL {where}", hint)
-            else:
-                yield file.finding("machine-mismatch", "note", f"the program {where}; fine for a launcher")
+            is_library = facts.pe.is_dll or matches_any(file.name, ["*.dll", "*.pyd"])
+            yield _wrong_machine(file, facts.pe.machine, file.wheel.machines, is_library=is_library)
+
+
+def _each_elf(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    needed = {file for link in LinkGraph(image, policy).links for file in link.suppliers[:1]}
+    for file, facts in image.inspected:
+        if facts.kind != "elf" or not (machines := file.wheel.linux_machines):
+            continue
+        is_library = is_shared_object_name(file.name)
+        # A text file under such a name may be a script for the linker, which nothing loads.
+        is_loaded = file in needed or (is_library and not facts.is_text)
+        if facts.problem and (is_loaded or (not is_library and file.folder.endswith(("bin", "scripts")))):
+            message = f"{file.name} is not a loadable Linux binary: {facts.problem}"
+            hint = _LINK_HINT if facts.is_text else damage_hint(facts.problem)
+            yield file.finding("binary-corrupt", "error", message, hint)
+        elif facts.elf and facts.elf.machine not in machines:
+            yield _wrong_machine(file, facts.elf.machine, machines, is_library=is_library or file in needed)
+
+
+def _wrong_machine(file: InstalledFile, machine: str, wanted: frozenset[str], *, is_library: bool) -> Finding:
+    where = f"is for {machine}, in {file.wheel.kind}"
+    hint = f"ship its {listed(sorted(wanted), last='or')} build, or leave it out"
+    if is_library:
+        return file.finding("machine-mismatch", "error", f"the library {where}", hint)
+    # In a wheel it may be a launcher that is kept as data. A loose one is there to be run.
+    if not file.wheel.owner and machine not in _ALSO_RUNS.get(min(wanted), ()):
+        return file.finding("machine-mismatch", "error", f"the program {where}", hint)
+    return file.finding("machine-mismatch", "note", f"the program {where}; fine for a launcher")
 
 
 def _driver(image: InstallImage, policy: Policy) -> Iterator[Finding]:
@@ -66,6 +95,11 @@ def _shadowing(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     for file, pe in loadable_binaries(image):
         if file.name.lower().endswith(".dll"):
             namesakes.setdefault((file.name.lower(), pe.machine), {})[file.path.lower()] = file
+    # Linux shares a library only by the name that another imports.
+    imported = {name for _, elf in loadable_elves(image) for name in elf.needed}
+    for file, elf in loadable_elves(image):
+        if file.name in imported:
+            namesakes.setdefault((file.name, elf.machine), {})[file.path] = file
     for by_path in namesakes.values():
         files = list(by_path.values())
         versions = len({file.member.sha256 for file in files})

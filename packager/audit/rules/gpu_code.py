@@ -27,7 +27,11 @@ _CODE = "gpu-code-missing"
 
 @hookimpl
 def packager_audit_rules() -> list[Rule]:
-    return [Rule("gpu-targets", _targets), Rule("gpu-readable", _unreadable), Rule("gpu-code", _coverage)]
+    return [
+        Rule("gpu-targets", _targets),
+        Rule("gpu-readable", check_readable),
+        Rule("gpu-code", check_coverage),
+    ]
 
 
 def _targets(image: InstallImage, policy: Policy) -> Iterator[Finding]:
@@ -43,7 +47,7 @@ def _targets(image: InstallImage, policy: Policy) -> Iterator[Finding]:
             )
 
 
-def _unreadable(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+def check_readable(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     for file, facts in image.inspected:
         problem = facts.gpu.problem if facts.gpu else None
         if facts.kind in ("code", "kpack") and facts.problem:
@@ -59,7 +63,7 @@ def _unreadable(image: InstallImage, policy: Policy) -> Iterator[Finding]:
             yield file.finding("gpu-code-unreadable", "error", message, damage_hint(problem))
 
 
-def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
+def check_coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
     targets = target_archs(policy)
     data_files = {file for files in tensile_folders(image).values() for file in files}
     families: dict[str, list[GpuCode]] = {}
@@ -92,7 +96,7 @@ def _coverage(image: InstallImage, policy: Policy) -> Iterator[Finding | Compone
 def _hollow(image: InstallImage, families: Container[str]) -> Iterator[Finding]:
     """A library picks the file named for its GPU before a generic one, even if there is nothing in it."""
     for file, facts in image.inspected:
-        named = archs_named(file.name) if facts.pe and not facts.gpu else []
+        named = archs_named(file.name) if (facts.pe or facts.elf) and not facts.gpu else []
         if named and without_arch(file.name).lower() in families:
             message = f"{file.name} is named for {named[0]}, but holds no GPU code"
             yield file.finding(_CODE, "error", message, f"build it with --offload-arch={named[0]}")

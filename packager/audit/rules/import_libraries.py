@@ -26,19 +26,22 @@ def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     if not image.is_for_windows:
         return
     shipped = {*image.binaries, *(_MANGLING.sub("", name) for name in image.binaries)}
+    outside = policy.driver + policy.dependency
+    if image.dependencies:
+        shipped, outside = shipped | image.dependencies.binaries.keys(), policy.driver
     native_folders = {file.folder for file, facts in image.inspected if facts.pe or facts.archive}
     for file, facts in image.inspected:
         if not file.name.lower().endswith((".lib", ".dll.a")):
             continue
         if facts.archive:
-            yield from _check_archive(file, facts.archive, shipped, policy)
+            yield from _check_archive(file, facts.archive, shipped, outside)
         elif facts.problem and (not facts.is_text or file.folder in native_folders):
             message = f"{file.name} cannot be linked: {facts.problem}"
             yield file.finding(_CODE, "error", message, damage_hint(facts.problem))
 
 
 def _check_archive(
-    file: InstalledFile, archive: ArchiveFacts, shipped: set[str], policy: Policy
+    file: InstalledFile, archive: ArchiveFacts, shipped: set[str], outside: tuple[str, ...]
 ) -> Iterator[Finding]:
     wanted = file.wheel.machines
     if not archive.members:
@@ -46,7 +49,7 @@ def _check_archive(
     elif wanted and archive.machines and wanted.isdisjoint(archive.machines):
         message = f"{file.name} is for {listed(archive.machines)}, in {file.wheel.kind}"
         yield file.finding(_CODE, "error", message, f"take it from the {min(wanted)} folder of its SDK")
-    elif missing := [name for name in archive.libraries if not _is_supplied(name.lower(), shipped, policy)]:
+    elif missing := [name for name in archive.libraries if not _is_supplied(name.lower(), shipped, outside)]:
         yield file.finding(
             _CODE,
             "error",
@@ -56,9 +59,9 @@ def _check_archive(
         )
 
 
-def _is_supplied(name: str, shipped: set[str], policy: Policy) -> bool:
+def _is_supplied(name: str, shipped: set[str], outside: tuple[str, ...]) -> bool:
     name = name if "." in name else f"{name}.dll"
     # Builds leave libraries for extension modules and programs behind, and nobody links with them.
     if not name.endswith(".dll") or name in shipped:
         return True
-    return is_system_library(name) or is_vc_runtime(name) or matches_any(name, policy.driver)
+    return is_system_library(name) or is_vc_runtime(name) or matches_any(name, outside)

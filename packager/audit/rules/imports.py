@@ -1,4 +1,4 @@
-"""DLLs and symbols that a binary needs and would not find."""
+"""Libraries and symbols that a binary needs and would not find."""
 
 import re
 from collections.abc import Iterator
@@ -30,15 +30,19 @@ _HINTS = (
         "/openmp:llvm needs this DLL, which no redistributable has: use /openmp, or ship LLVM's libomp.dll",
     ),
     (
-        r"(amdhip64.*|amd_comgr.*|nvcuda|nvml|nvapi64|opencl|vulkan-1|ze_loader)\.dll",
+        r"(amdhip64.*|amd_comgr.*|nvcuda|nvml|nvapi64|opencl|vulkan-1|ze_loader)\.dll"
+        r"|lib(amdhip64|amd_comgr|hsa-runtime64|drm\w*|cuda|nvidia-ml|opencl|vulkan|ze_loader)\.so.*",
         "if the GPU driver supplies it, pass --external {name} or list it under [external] in the recipe",
     ),
+    (r"libpython3.*", "many Pythons have no such library, and an extension needs none: do not link with it"),
+    (r"python3\d*t?\.dll", "link it for this Python; outside a wheel, ship Python's DLL beside the program"),
     (
         r".*",
         "ship it (in a recipe, add its folder to `search`) or audit it with the wheel that has it;\n"
         "if the machine supplies it, pass --external or list it under [external]",
     ),
 )
+_DEPENDENCY_HINT = "require the version that it was built with, and give all of that version's wheels"
 
 
 @hookimpl
@@ -61,13 +65,14 @@ def _missing_libraries(graph: LinkGraph) -> Iterator[Finding]:
     for (name, how), links in causes.items():
         importers = {link.importer.name: None for link in links}
         library = links[0].library
-        message = (
-            f"{listed(importers, 3)} {_VERBS[how][len(importers) > 1]} {library}, which nothing supplies"
-        )
+        hint = next(hint for pattern, hint in _HINTS if re.fullmatch(pattern, name, re.DOTALL))
+        lack = "nothing supplies"
+        if links[0].is_dependency:
+            lack, hint = "none of the dependencies' wheels has", _DEPENDENCY_HINT
+        message = f"{listed(importers, 3)} {_VERBS[how][len(importers) > 1]} {library}, which {lack}"
         chain = graph.chain_to(links[0].importer)
         if len(chain) > 1:
             message += "\n" + " -> ".join([*(file.name for file in chain), library])
-        hint = next(hint for pattern, hint in _HINTS if re.fullmatch(pattern, name, re.DOTALL))
         for link in links:
             severity: Severity = "warning" if how == "delay" else "error"
             yield link.importer.finding("dll-missing", severity, message, hint.format(name=library))
@@ -131,8 +136,8 @@ def _exports(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     for binary in policy.binaries:
         for name, files in image.binaries.items() if binary.exports else ():
             for file in files if matches_any(name, [binary.name]) else ():
-                pe = pe_of(file)
-                if pe and (missing := [symbol for symbol in binary.exports if symbol not in pe.exports]):
+                exports = file.member.facts.exports if file.member.facts else None
+                if exports is not None and (missing := [s for s in binary.exports if s not in exports]):
                     yield file.finding(
                         "export-missing",
                         "error",

@@ -56,17 +56,21 @@ def _names(image: InstallImage, policy: Policy) -> Iterator[Finding]:
 
 def _conflicts(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     ignores_case = image.is_for_windows or any("macosx" in wheel.filename for wheel in image.wheels)
+    own = {file.wheel for file in image.files}
     owners: dict[str, InstalledFile] = {}
     folders: dict[str, InstalledFile] = {}
-    for file in image.files:
+    required = image.dependencies.files if image.dependencies else ()
+    for file in (*required, *image.files):
         key = file.path.lower() if ignores_case else file.path
         first = owners.setdefault(key, file)
-        if first is not file:
+        if first is not file and file.wheel in own:
             yield _same_path(first, file)
         while (key := key.rpartition("/")[0]) and key not in folders:
             folders[key] = file
     for key in sorted(owners.keys() & folders.keys()):
         inside = folders[key]
+        if own.isdisjoint((inside.wheel, owners[key].wheel)):
+            continue
         yield owners[key].finding(
             "path-conflict",
             "error",
@@ -95,6 +99,7 @@ def _same_path(first: InstalledFile, second: InstalledFile) -> Finding:
 def _lengths(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     if not image.is_for_windows:
         return
+    where = "the folder that it is unpacked to" if image.is_loose else "the folder of the user's environment"
     limit = _LONGEST_PATH - _ROOM_FOR_ENVIRONMENT - 1
     too_long: dict[Wheel, list[InstalledFile]] = {}
     for file in image.files:
@@ -104,8 +109,7 @@ def _lengths(image: InstallImage, policy: Policy) -> Iterator[Finding]:
         files.sort(key=lambda file: -_windows_length(file.path))
         room = max(0, _LONGEST_PATH - 1 - _windows_length(files[0].path))
         message = (
-            f"the longest path in {files[0].wheel.name} leaves {room} of Windows' 260 characters "
-            "for the folder of the user's environment"
+            f"the longest path in {files[0].wheel.name} leaves {room} of Windows' 260 characters for {where}"
         )
         hint = f"shorten the paths until {_ROOM_FOR_ENVIRONMENT} are left, or tell users to enable long paths"
         yield from (file.finding("path-too-long", "warning", message, hint) for file in files)

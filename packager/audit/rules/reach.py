@@ -1,12 +1,11 @@
-"""DLLs that are shipped where the loader will not look."""
+"""DLLs that are shipped where Windows' loader will not look."""
 
-import posixpath
 from collections.abc import Iterator
 from functools import cache
 
-from packager.audit.image import SITE_PACKAGES, InstalledFile, InstallImage
-from packager.audit.links import Link, LinkGraph
-from packager.audit.python_paths import LoaderCalls, loader_calls
+from packager.audit.image import InstalledFile, InstallImage
+from packager.audit.links import Link, LinkGraph, pe_of
+from packager.audit.registry import Registry
 from packager.audit.rule import Rule
 from packager.audit.system import matches_any
 from packager.audit.wording import listed
@@ -14,7 +13,11 @@ from packager.findings import Finding
 from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
-_LARGEST_SOURCE = 1 << 20
+_HINT = (
+    "put them in one folder, call os.add_dll_directory for it in the package's __init__.py,\n"
+    "or list it as `preloaded` in the recipe"
+)
+_LOOSE_HINT = "put it beside the program; or, if it is loaded first, list it as `preloaded` in the recipe"
 
 
 @hookimpl
@@ -24,24 +27,35 @@ def packager_audit_rules() -> list[Rule]:
 
 def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     graph = LinkGraph(image, policy)
-    registry = _Registry(image)
-    is_registered = cache(registry.offers)
+    is_registered = cache(Registry(image).offers)
+    # Any of the programs may be the one that loads a loose DLL.
+    beside_programs = {file.folder for file, _ in image.inspected if image.is_loose and _is_program(file)}
     causes: dict[InstalledFile, list[InstalledFile]] = {}
     for link in graph.links:
-        if not link.suppliers or link.is_external or _is_near(link, policy):
+        if not pe_of(link.importer) or not link.suppliers or link.is_external or link.is_dependency:
             continue
-        if not any(map(is_registered, link.suppliers)) and not _is_found_by_caller(link, graph):
+        if image.is_loose and _is_program(link.importer):
+            is_found = any(file.folder == link.importer.folder for file in link.suppliers)
+        else:
+            is_found = (
+                _is_near(link, policy)
+                or any(file.folder in beside_programs or is_registered(file) for file in link.suppliers)
+                or _is_found_by_caller(link, graph)
+            )
+        if not is_found:
             causes.setdefault(link.suppliers[0], []).append(link.importer)
     for supplier, importers in causes.items():
         message = (
-            f"{supplier.name} is in {supplier.wheel.name}: {supplier.member.name}, where "
+            f"{supplier.name} is in {supplier.place}, where "
             f"{listed((file.name for file in importers), 3)} will not find it"
         )
-        hint = (
-            "put them in one folder, call os.add_dll_directory for it in the package's __init__.py,\n"
-            "or list it as `preloaded` in the recipe"
-        )
+        hint = _LOOSE_HINT if image.is_loose else _HINT
         yield from (file.finding("dll-unreachable", "warning", message, hint) for file in importers)
+
+
+def _is_program(file: InstalledFile) -> bool:
+    pe = pe_of(file)
+    return bool(pe and not pe.is_dll)
 
 
 def _is_near(link: Link, policy: Policy) -> bool:
@@ -57,37 +71,3 @@ def _is_found_by_caller(link: Link, graph: LinkGraph) -> bool:
     """Windows searches the folder of the DLL that a load began with, for all of that load's imports."""
     folders = {file.folder for file in link.suppliers}
     return any(file.folder in folders for file in graph.importers_of(link.importer))
-
-
-class _Registry:
-    """What the Python files do for the loader. They are read only until one of them answers."""
-
-    def __init__(self, image: InstallImage) -> None:
-        self._image = image
-        self._unread: Iterator[InstalledFile] | None = None
-        self._read: list[tuple[InstalledFile, LoaderCalls]] = []
-
-    def offers(self, library: InstalledFile) -> bool:
-        if any(_offers(source, calls, library) for source, calls in self._read):
-            return True
-        if self._unread is None:
-            sources = (file for file in self._image.files if file.path.endswith((".py", ".pth")))
-            self._unread = iter(sorted(sources, key=lambda f: (f.path.count("/"), f.name != "__init__.py")))
-        for source in self._unread:
-            calls = loader_calls(source.member.read(_LARGEST_SOURCE), source.path)
-            if calls.folders or calls.libraries or calls.words:
-                self._read.append((source, calls))
-                if _offers(source, calls, library):
-                    return True
-        return False
-
-
-def _offers(source: InstalledFile, calls: LoaderCalls, library: InstalledFile) -> bool:
-    if library.folder in calls.folders or library.name.lower() in calls.libraries | calls.words:
-        return True
-    if not calls.words:
-        return False
-    # The path was beyond us. Take it to be this one if the file names each step from itself to the DLL.
-    common = posixpath.commonpath([f"/{source.folder}", f"/{library.folder}"])
-    steps = set(f"/{library.folder}"[len(common) :].split("/")) - {"", *SITE_PACKAGES.lower().split("/")[1:]}
-    return steps <= calls.words and (bool(steps) or source.folder == library.folder)

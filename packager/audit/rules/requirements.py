@@ -26,7 +26,7 @@ def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     for wheel, text in needs.invalid:
         message = f"pip cannot read the requirement `{text}` of {wheel.name}"
         yield wheel.finding("archive-invalid", "error", message, "correct it and build the wheel again")
-    yield from _unsatisfied(needs)
+    yield from _unsatisfied(needs, image.dependencies.wheels if image.dependencies else ())
     for wheel, requirement in needs.from_index():
         package = canonicalize_name(requirement.name).replace("-", "_")
         for owner in packages.get(f"{SITE_PACKAGES.lower()}/{package}", ()):
@@ -34,9 +34,10 @@ def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     yield from _unpinned(image, needs, packages)
 
 
-def _unsatisfied(needs: Needs) -> Iterator[Finding]:
+def _unsatisfied(needs: Needs, dependencies: tuple[Wheel, ...]) -> Iterator[Finding]:
     for wheel, requirement in needs.active:
-        siblings = needs.siblings.get(canonicalize_name(requirement.name), [])
+        name = canonicalize_name(requirement.name)
+        siblings = needs.siblings.get(name) or [w for w in dependencies if canonicalize_name(w.name) == name]
         versions = [version for sibling in siblings if (version := version_of(sibling))]
         if versions and not any(requirement.specifier.contains(v, prereleases=True) for v in versions):
             yield wheel.finding(

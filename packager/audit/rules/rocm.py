@@ -8,7 +8,7 @@ from glob import escape
 
 from packager.audit.coverage import Component
 from packager.audit.gpu_files import gpu_code_of, served_by_all, serves, shown, target_archs, tensile_folders
-from packager.audit.gpu_names import archs_named, data_folder, is_tensile_file
+from packager.audit.gpu_names import archs_named, data_folder, is_tensile_file, library_stem
 from packager.audit.image import InstalledFile, InstallImage
 from packager.audit.rule import Rule
 from packager.audit.system import matches_any
@@ -25,10 +25,10 @@ _TENSILE_USERS = {"hipblaslt": "hipBLASLt", "rocblas": "rocBLAS"}
 
 @hookimpl
 def packager_audit_rules() -> list[Rule]:
-    return [Rule("rocm-data", _tensile), Rule("rocm-kpack", _kpack), Rule("rocm-runtime", _runtime)]
+    return [Rule("rocm-data", check_tensile), Rule("rocm-kpack", check_kpack), Rule("rocm-runtime", _runtime)]
 
 
-def _tensile(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
+def check_tensile(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
     targets = target_archs(policy)
     folders = tensile_folders(image)
     for files in folders.values():
@@ -37,9 +37,7 @@ def _tensile(image: InstallImage, policy: Policy) -> Iterator[Finding | Componen
         others = _TENSILE_USERS.keys() - {library}
         if any(library in folder or not any(other in folder for other in others) for folder in folders):
             continue
-        for file in (
-            file for prefix in ("", "lib") for file in image.binaries.get(f"{prefix}{library}.dll", ())
-        ):
+        for file in [files[0] for name, files in image.binaries.items() if library_stem(name) == library][:1]:
             yield Component(f"{library}/library/ (data)", file.wheel.owner, ())
             if targets:
                 message = f"{file.name} is shipped without {label}'s data, for any target"
@@ -88,7 +86,7 @@ def _has_content(index: InstalledFile) -> bool:
     return size > 1024 or (size > 0 and not index.member.read(64).startswith(b"version https://git-lfs"))
 
 
-def _kpack(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
+def check_kpack(image: InstallImage, policy: Policy) -> Iterator[Finding | Component]:
     archives = {file.path.lower(): facts for file, facts in image.inspected if facts.kind == "kpack"}
     for file, facts in image.inspected:
         if not (facts.gpu and (reference := facts.gpu.kpack)):
@@ -126,13 +124,13 @@ def _joined(library: InstalledFile, path: str) -> str:
 
 
 def _runtime(image: InstallImage, policy: Policy) -> Iterator[Finding]:
-    if any(matches_any(name, ["amd_comgr*.dll"]) for name in image.binaries):
+    if any(matches_any(name, ["amd_comgr*.dll", "libamd_comgr*.so*"]) for name in image.binaries):
         return
     for name, files in image.binaries.items():
-        for file in files if matches_any(name, ["amdhip64*.dll"]) else ():
+        for file in files if matches_any(name, ["amdhip64*.dll", "libamdhip64*.so*"]) else ():
             yield file.finding(
                 "runtime-split",
                 "warning",
                 f"{file.name} is shipped without amd_comgr, so it will mix with the driver's",
-                "ship amd_comgr*.dll from the same SDK beside it, or leave both to the driver",
+                "ship amd_comgr from the same SDK beside it, or leave both to the driver",
             )

@@ -9,7 +9,7 @@ from packager.audit.interpreters import Interpreter, interpreters_of, systems_of
 from packager.audit.rule import Rule
 from packager.audit.wording import listed
 from packager.findings import Finding
-from packager.formats.facts import FileFacts
+from packager.formats.facts import FileFacts, is_shared_object_name
 from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
@@ -44,11 +44,11 @@ def _system_of(file: InstalledFile, facts: FileFacts) -> str | None:
     """None for all but native libraries."""
     if facts.pe and facts.pe.is_dll and facts.pe.is_native:
         return "Windows"
-    return "Linux" if facts.kind == "elf" and (file.name.endswith(".so") or ".so." in file.name) else None
+    return "Linux" if facts.elf and is_shared_object_name(file.name) else None
 
 
 def _is_own_system(wheel: Wheel, system: str) -> bool:
-    return bool(wheel.machines) if system == "Windows" else "linux" in wheel.platforms[0]
+    return bool(wheel.machines if system == "Windows" else wheel.linux_machines)
 
 
 def _extensions(image: InstallImage, policy: Policy) -> Iterator[Finding]:
