@@ -1,0 +1,101 @@
+"""One of the two releases, read as the audit reads it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from packager.assemble.sbom import SBOM_NAME
+from packager.assemble.scan import digest_of
+from packager.audit.coverage import Component
+from packager.audit.gather import Gatherer
+from packager.audit.image import InstallImage, Member, Wheel
+from packager.audit.load import read_wheel
+from packager.audit.needs import version_of
+from packager.audit.run import audit_image
+from packager.errors import InputError
+from packager.files import sha256_of
+from packager.progress import Progress
+from packager.recipe.info import RELEASE_INFO_NAME, Policy
+from packager.sources.tree import read_tree
+
+# These only repeat the other changes.
+_DERIVED = (RELEASE_INFO_NAME, SBOM_NAME)
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The wheels together, or the files beside them, which run without the wheels."""
+
+    image: InstallImage
+    policy: Policy
+    components: tuple[Component, ...]
+
+
+@dataclass(frozen=True)
+class Side:
+    wheels: Installation
+    loose: Installation | None
+    """None for bare wheels, which have no place for other files."""
+    hashes: Mapping[Wheel, str]
+
+
+def read_side(path: Path, scratch: Path, progress: Progress) -> Side:
+    """`scratch` must stay in place while the result is in use."""
+    gatherer = Gatherer(scratch, progress)
+    try:
+        gatherer.add(path)
+    except PermissionError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    files = {read_wheel(file, progress, filename=name): file for name, file in gatherer.wheels.items()}
+    # What could not be read would pass for removed.
+    faults = [*gatherer.findings, *(problem for wheel in files for problem in wheel.problems)]
+    if unreadable := [fault for fault in faults if fault.code in ("archive-invalid", "path-conflict")]:
+        raise InputError.from_findings(unreadable)
+    _check_one_version_each(files, path)
+
+    release, is_zip = gatherer.release, path.is_file() and path.suffix.lower() == ".zip"
+    loose = list(gatherer.loose.values()) or (list(_files_beside_wheels(path, progress)) if is_zip else [])
+    image = InstallImage.of(
+        files,
+        (file for file in loose if file.name not in _DERIVED),
+        (),
+        release.platform if release else None,
+    )
+    policy = release.policy if release else Policy()
+    components = audit_image(image, policy).coverage.components
+    beside = Installation(
+        image.loose or InstallImage((), ()), policy, tuple(c for c in components if not c.wheel)
+    )
+    return Side(
+        Installation(image, policy, tuple(component for component in components if component.wheel)),
+        beside if loose or is_zip or release else None,
+        {wheel: sha256_of(file) for wheel, file in files.items()},
+    )
+
+
+def _check_one_version_each(wheels: Iterable[Wheel], path: Path) -> None:
+    by_name = defaultdict(list)
+    for wheel in wheels:
+        if wheel.filename.count("-") < 4:
+            raise InputError(
+                f"{wheel.filename} is not the name of a wheel", "give it back its name: NAME-VERSION-TAGS.whl"
+            )
+        by_name[canonicalize_name(wheel.name)].append(wheel)
+    for name, group in by_name.items():
+        if len(set(map(version_of, group))) > 1:
+            raise InputError(
+                f"{path} has several versions of {name}: {', '.join(sorted(w.filename for w in group))}",
+                "name one wheel, or put each release in a folder of its own",
+            )
+
+
+def _files_beside_wheels(archive: Path, progress: Progress) -> Iterator[Member]:
+    """The audit has no use for them in a zip without binaries."""
+    tree = read_tree(archive.name, archive, progress)
+    for name, path in tree.below(tree.tops[0], ""):
+        if not name.lower().endswith((".whl", ".zip")):
+            content = tree.files[path]
+            yield Member(name, content.size, digest_of(content.chunks())[0].sha256, None, content.open)
