@@ -1,0 +1,66 @@
+"""`packager init`"""
+
+import argparse
+import os
+import shlex
+import subprocess
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packager.cli.output import counted, print_findings, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from packager.draft.init import Draft
+
+EXAMPLES = (
+    "packager init install --recipe demo.toml",
+    "packager init demo-1.0-cp314-cp314-win_amd64.whl --recipe recipes/demo.toml",
+    "packager init hipep_0.5.1_windows_python.zip --recipe hipep.toml",
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", type=Path, help="a payload folder, a wheel or a release zip")
+    parser.add_argument("--recipe", metavar="FILE", type=Path, required=True, help="the new file to write")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    from packager.cli.progress import stderr_progress
+    from packager.draft.init import init
+
+    draft = init(args.path, args.recipe, progress=stderr_progress())
+    if args.json:
+        print_json(
+            draft.findings,
+            recipe=str(draft.recipe),
+            wheels=list(map(asdict, draft.wheels)),
+            targets=draft.targets,
+            external=draft.external,
+            left_out=draft.left_out,
+            waivers=[waiver.model_dump() for waiver in draft.waivers],
+        )
+    else:
+        _print_draft(draft)
+    return 0
+
+
+def _print_draft(draft: "Draft") -> None:
+    print_findings(draft.findings)
+    rows = [(w.file, f"{w.files:,}", "adopted" if w.adopted else "assembled") for w in draft.wheels]
+    print_table(("Wheel", "Files", "How"), rows, right=[1])
+    print()
+    facts = {
+        "Targets": draft.targets,
+        "Declared external": draft.external,
+        "Left out of the payload, for the driver to supply": draft.left_out,
+        "Waived": tuple(dict.fromkeys(waiver.code for waiver in draft.waivers)),
+    }
+    for label, values in facts.items():
+        if values:
+            print(printable(f"{label}: {', '.join(values)}"))
+    review = f" Review its {counted(len(draft.waivers), 'waiver')}." if draft.waivers else ""
+    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    print(printable(f"Wrote {draft.recipe}.{review} To build it:"))
+    print(printable(f"  {quote(['packager', 'build', '--recipe', str(draft.recipe)])}"))

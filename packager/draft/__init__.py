@@ -1,0 +1,1 @@
+"""Drafts a recipe from files that already exist."""

@@ -1,0 +1,116 @@
+"""A finished wheel's metadata, as the keys of a recipe."""
+
+import configparser
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from packager.audit.image import Wheel
+from packager.draft.document import literal, one_line
+from packager.errors import InputError
+from packager.files import MAX_TEXT_BYTES
+
+_EXTRA_LAST = re.compile(r'(?:(?P<rest>.+) and )?extra == "(?P<extra>[^"]+)"')
+_EXTRA_FIRST = re.compile(r'extra == "(?P<extra>[^"]+)" and (?P<rest>.+)')
+
+
+def project_name(wheel: Wheel) -> str:
+    name = _first(wheel, "name") or ""
+    return name if canonicalize_name(name) == canonicalize_name(wheel.name) else wheel.name
+
+
+def summary(wheel: Wheel) -> str | None:
+    return _first(wheel, "summary")
+
+
+def license_expression(wheel: Wheel) -> str | None:
+    """Older wheels have free text in its place, which is sometimes an expression too."""
+    with suppress(InvalidLicenseExpression):
+        text = _first(wheel, "license-expression") or _first(wheel, "license") or ""
+        return canonicalize_license_expression(text)
+    return None
+
+
+def requires_python(wheel: Wheel) -> str | None:
+    with suppress(InvalidSpecifier):  # pip ignores it too.
+        return str(SpecifierSet(_first(wheel, "requires-python") or "")) or None
+    return None
+
+
+def urls(wheel: Wheel) -> dict[str, str]:
+    links = {"Homepage": _first(wheel, "home-page") or ""}
+    for line in wheel.metadata.get("project-url", ()):
+        label, _, url = line.partition(",")
+        links[one_line(label)] = one_line(url)
+    return {label: url for label, url in links.items() if label and "://" in url}
+
+
+def requirements(wheel: Wheel, pins: Mapping[str, str]) -> tuple[list[str], dict[str, list[str]]]:
+    """`requires` and `extras`. The pins in `pins`, by name, are made to follow the release's version."""
+    requires: list[str] = []
+    extras: dict[str, list[str]] = {
+        canonicalize_name(e): [] for e in wheel.metadata.get("provides-extra", ()) if e
+    }
+    for requirement in _parsed(wheel):
+        name = canonicalize_name(requirement.name)
+        extra, rest = _split_marker(str(requirement.marker or ""))
+        # Hatchling would replace a wheel's requirement on its own extras with their contents.
+        if extra not in extras or name == canonicalize_name(wheel.name):
+            extra, rest = "", str(requirement.marker or "")
+        requirement.marker = None
+        text = literal(str(requirement))
+        if name in pins and str(requirement.specifier) == f"=={pins[name]}":
+            text = f"{text.removesuffix(pins[name])}{{version}}"
+        separator = " ; " if requirement.url else "; "
+        extras.get(extra, requires).append(f"{text}{separator}{literal(rest)}" if rest else text)
+    return requires, extras
+
+
+def entry_points(wheel: Wheel) -> dict[str, dict[str, str]]:
+    member = wheel.own_file("entry_points.txt")
+    parser = _CaseSensitive(delimiters=("=",), interpolation=None, strict=False, default_section="\n")
+    text = member.read(MAX_TEXT_BYTES).decode("utf-8-sig", "replace") if member else ""
+    try:
+        parser.read_string("\n".join(map(str.strip, text.splitlines())))
+    except configparser.Error as error:
+        raise InputError(f"cannot read entry_points.txt in {wheel.filename}: {error.message}") from error
+    return {group: dict(parser[group]) for group in parser.sections() if parser[group]}
+
+
+class _CaseSensitive(configparser.ConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        return optionstr
+
+
+def _parsed(wheel: Wheel) -> Iterator[Requirement]:
+    for line in wheel.metadata.get("requires-dist", ()):
+        try:
+            yield Requirement(line)
+        except (InvalidRequirement, RecursionError) as error:
+            raise InputError(
+                f"{wheel.filename} requires `{line[:200]}`, which is not a requirement",
+                "pip refuses this wheel too: unpack it, correct its METADATA, and draft from the folder",
+            ) from error
+
+
+def _split_marker(marker: str) -> tuple[str, str]:
+    """The extra that a marker is for, and the rest of it. No extra where that would change its meaning."""
+    match = _EXTRA_LAST.fullmatch(marker) or _EXTRA_FIRST.fullmatch(marker)
+    if not match:
+        return "", marker
+    rest = outermost = match["rest"] or ""
+    while (shorter := re.sub(r"\([^()]*\)", "", outermost)) != outermost:
+        outermost = shorter
+    if " or " in outermost or "extra " in rest:
+        return "", marker
+    return canonicalize_name(match["extra"]), rest
+
+
+def _first(wheel: Wheel, field: str) -> str | None:
+    text = one_line(next(iter(wheel.metadata.get(field, ())), ""))
+    return text if text not in ("", "UNKNOWN") else None

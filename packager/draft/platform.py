@@ -1,0 +1,54 @@
+"""The Python and the platform that the files are for."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from packager.audit.interpreters import marker_environment
+from packager.draft.survey import Survey
+
+_WINDOWS = {"x64": "win_amd64", "x86": "win32", "ARM64": "win_arm64"}
+_OLD_MANYLINUX = {
+    "manylinux1": "manylinux_2_5",
+    "manylinux2010": "manylinux_2_12",
+    "manylinux2014": "manylinux_2_17",
+}
+_PYTHON = re.compile(r"(?:\.cp|\.cpython-|^python)3(\d{1,2})t?(?:-|\.dll)", re.IGNORECASE)
+
+
+def python_of(found: Survey) -> str:
+    if found.release:
+        return found.release.python
+    names = (name for path, facts in found.binaries.items() for name in (path, *facts.needed))
+    if minors := Counter(match[1] for match in map(_PYTHON.search, names) if match):
+        return f"3.{minors.most_common(1)[0][0]}"
+    return marker_environment(each.wheel for each in found.wheels)["python_version"]
+
+
+def platform_of(found: Survey) -> str | None:
+    """None if nothing ties the files to one."""
+    if found.release:
+        return found.release.platform
+    tags = Counter(_tags(found))
+    if not tags:
+        return None
+    commonest = tags.most_common(1)[0][0]
+    # Of several glibc or macOS versions, only the newest suits every wheel.
+    alike = (tag for tag in tags if re.sub(r"_\d+_\d+_", "", tag) == re.sub(r"_\d+_\d+_", "", commonest))
+    return max(alike, key=lambda tag: list(map(int, re.findall(r"\d+", tag))))
+
+
+def _tags(found: Survey) -> Iterator[str]:
+    for each in found.wheels:
+        if "any" not in each.wheel.platforms:
+            tags = (
+                re.sub(r"^\w+?(?=_)", lambda m: _OLD_MANYLINUX.get(m[0], m[0]), p)
+                for p in each.wheel.platforms
+            )
+            yield min(tags, key=lambda tag: list(map(int, re.findall(r"\d+", tag))))
+    has_wheel_tags = any("any" not in each.wheel.platforms for each in found.wheels)
+    for facts in () if has_wheel_tags else found.binaries.values():
+        if facts.pe and facts.pe.is_native and facts.pe.machine in _WINDOWS:
+            yield _WINDOWS[facts.pe.machine]
+        elif facts.elf:
+            yield f"linux_{facts.elf.machine}"

@@ -1,0 +1,106 @@
+"""What a draft says about the machine: targets, libraries from the driver, and waivers."""
+
+import glob
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from packager.audit.coverage import Component
+from packager.audit.image import Member
+from packager.audit.system import matches_any
+from packager.draft.document import Table, key, one_line
+from packager.findings import Finding
+from packager.formats.amdgpu import runs_on
+from packager.recipe.info import ARCH_PATTERN, Policy, Strict, Waiver
+
+_DRIVER = re.compile(
+    r"(amdhip64(_\d+)?|amd_comgr(_?\d+)?|hiprtc(-builtins)?\d*|amdocl64|atiadlxx|amfrt64"
+    r"|nvcuda|nvml|nvapi64|nvcuvid|nvencodeapi64|opencl|vulkan-1|ze_loader)\.dll"
+    r"|lib(amdhip64|amd_comgr|hiprtc(-builtins)?|hsa-runtime64|drm(_amdgpu)?"
+    r"|cuda|nvidia-ml|nvcuvid|opencl|vulkan|ze_loader)\.so(\.\d+)*",
+    re.IGNORECASE,
+)
+_MOST_SINGLE_WAIVERS = 3
+
+
+def looks_driver_supplied(path: str) -> bool:
+    return bool(_DRIVER.fullmatch(path.rpartition("/")[2]))
+
+
+def driver_libraries(
+    members: Sequence[Member], left_out: Iterable[str], declared: Sequence[str]
+) -> list[str]:
+    """Those that the files need, or that were left out of them. One that is shipped cannot be external."""
+    shipped = {member.name.rpartition("/")[2].lower() for member in members}
+    needed = (name for member in members if member.facts for name in member.facts.needed)
+    names = {name.lower(): name for name in (*needed, *(path.rpartition("/")[2] for path in left_out))}
+    return [
+        name
+        for lowered, name in sorted(names.items())
+        if looks_driver_supplied(name) and lowered not in shipped and not matches_any(name, declared)
+    ]
+
+
+def found_targets(components: Iterable[Component]) -> tuple[list[str], list[str]]:
+    """The GPUs that all the GPU code serves, and those that only some of it does."""
+    served = [
+        {gpu for code in c.archs for gpu in runs_on(code) if re.match(ARCH_PATTERN, gpu)} for c in components
+    ]
+    served = list(filter(None, served))
+    complete = set.intersection(*served) if served else set()
+    ordered = sorted(set().union(*served), key=lambda arch: (len(arch), arch))
+    return [arch for arch in ordered if arch in complete], [arch for arch in ordered if arch not in complete]
+
+
+def waivers_for(findings: Iterable[Finding]) -> list[Waiver]:
+    """As narrow as they can be and still be few."""
+    groups = defaultdict(list)
+    for finding in findings:
+        if finding.severity == "error":
+            groups[finding.code, finding.wheel].append(finding)
+    waivers = []
+    for (code, wheel), group in groups.items():
+        by_path = {finding.path: finding for finding in reversed(group)}
+        if len(by_path) <= _MOST_SINGLE_WAIVERS and all(map(_is_nameable, by_path)):
+            places = {glob.escape(path or ""): finding for path, finding in reversed(by_path.items())}
+        else:
+            places = {_common_pattern(list(by_path)): group[0]}
+        for path, finding in places.items():
+            reason = f"TODO: not reviewed. {one_line(finding.message.partition(chr(10))[0])}"
+            waivers.append(Waiver(code=code, wheel=wheel, path=path or None, reason=reason))
+    return waivers
+
+
+def waiver_table(waiver: Waiver, comment: str) -> Table:
+    return Table(
+        "[[waive]]", {name: getattr(waiver, name) for name in ("code", "wheel", "path", "reason")}, comment
+    )
+
+
+def carried_tables(policy: Policy) -> Iterator[Table]:
+    """The parts of a release's own policy that have tables of their own."""
+    for target in policy.targets:
+        if target.name != target.arch:
+            yield Table(f"[targets.{key(target.name)}]", _entries(target) | {"name": None})
+    if policy.provider:
+        yield Table("[provider]", _entries(policy.provider), "The execution provider that the release ships.")
+    for index, binary in enumerate(policy.binaries):
+        yield Table("[[binaries]]", _entries(binary), "" if index else "What import tables do not show.")
+    for waiver in policy.waivers:
+        yield waiver_table(waiver, "The release had this waiver.")
+
+
+def _entries(value: Strict) -> dict[str, object]:
+    return {name: item or None for name, item in value.model_dump().items()}
+
+
+def _is_nameable(path: str | None) -> bool:
+    return bool(path) and path == one_line(path or "") and "\\" not in (path or "")
+
+
+def _common_pattern(paths: list[str | None]) -> str:
+    if not all(paths):
+        return ""
+    folder = posixpath.dirname(posixpath.commonprefix([path or "" for path in paths]))
+    return f"{glob.escape(folder)}/*" if _is_nameable(folder) else ""

@@ -1,0 +1,152 @@
+"""What lies at the path that a recipe is drafted from."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from packager.assemble.adopt import adopt_wheel
+from packager.assemble.manifest import MANIFEST_NAME
+from packager.assemble.plan import Origin, PlannedFile
+from packager.assemble.sbom import SBOM_NAME
+from packager.assemble.scan import Scanner
+from packager.audit.image import Wheel
+from packager.audit.release import read_release_info
+from packager.errors import InputError
+from packager.formats.facts import FileFacts
+from packager.progress import Progress
+from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
+from packager.sources.content import Content
+from packager.sources.tree import Tree, one_file_tree, read_tree
+
+_BINARY = re.compile(r"\.(dll|pyd|exe|so(\.\d+)*)$", re.IGNORECASE)
+_NOT_PAYLOAD = re.compile(r"(\.(git|hg|svn|venv|tox)|wheelhouse|[^/]+\.dist-info)/|(.*/)?__pycache__/")
+_DEEPEST_WHEEL = 2
+
+
+@dataclass(frozen=True)
+class FoundWheel:
+    wheel: Wheel
+    path: Path
+    member: str | None = None
+    """Its place in the archive at `path`, if it is in one."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    path: Path
+    wheels: tuple[FoundWheel, ...]
+    files: Mapping[str, Content]
+    """Those that are worth shipping, besides the wheels."""
+    others: tuple[str, ...] = ()
+    """What else a pattern could match there."""
+    binaries: Mapping[str, FileFacts] = field(default_factory=dict)
+    """The libraries and programs among `files`."""
+    release: ReleaseInfo | None = None
+    wrapper: str = ""
+    """The one folder that an archive has around all its files. Paths start inside it."""
+
+    @property
+    def is_payload(self) -> bool:
+        """Whether the files belong in a new wheel, and not beside finished ones."""
+        return not self.release and bool(self.files) and (bool(self.binaries) or not self.wheels)
+
+
+def survey(path: Path, recipe: Path, progress: Progress) -> Survey:
+    if not (path.is_dir() or path.is_file()):
+        raise InputError(f"there is no file or folder {path}")
+    if path.is_file() and path.suffix.lower() == ".whl":
+        return Survey(path, (_found(one_file_tree(path.name, path), path.name, path, progress),), {})
+    # A build's output folder stands for the archive in it.
+    if (path / MANIFEST_NAME).is_file():
+        # The larger of two is the same release with its dependencies.
+        archives = (archive for archive in path.glob("*.zip") if read_release_info(archive))
+        path = min(archives, key=lambda archive: archive.stat().st_size, default=path)
+    tree = read_tree(path.name, path, progress)
+    if path.is_dir() and (unpacked := _unpacked_wheel(tree)):
+        return Survey(path, (FoundWheel(unpacked, path),), {})
+    found = _survey_tree(tree, path, progress)
+    if path.is_dir() and recipe.resolve().is_relative_to(path.resolve()):
+        found = replace(
+            found, others=(*found.others, recipe.resolve().relative_to(path.resolve()).as_posix())
+        )
+    return found
+
+
+def _survey_tree(tree: Tree, path: Path, progress: Progress) -> Survey:
+    places = dict(tree.below(tree.tops[0], ""))
+    useful = [name for name in places if not _NOT_PAYLOAD.match(name)]
+    wheels = [name for name in useful if _is_own_wheel(name, places)]
+    release = read_release_info(path) if path.is_dir() or path.suffix.lower() == ".zip" else None
+    rest = (name for name in useful if name not in wheels and not _is_generated(name, release))
+    files = {name: tree.files[places[name]] for name in rest}
+    if not wheels and not files:
+        raise InputError(f"{path} holds no files", "give a folder or zip with the files to ship, or a wheel")
+    if not wheels and all(name.lower().endswith(".zip") for name in files):
+        raise InputError(f"{path} holds only zips", f"give one of them, such as {next(iter(files))}")
+    found = tuple(_found(tree, places[name], path, progress) for name in wheels)
+    _check_one_each(found, path)
+    scanner = Scanner()
+    scans = ((name, scanner.scan(name, content)) for name, content in files.items() if _BINARY.search(name))
+    binaries = {name: scan.facts for name, scan in scans if scan.facts}
+    others = tuple(name for name in places if name not in files)
+    return Survey(path, found, files, others, binaries, release, tree.tops[0].rstrip("/"))
+
+
+def _is_generated(name: str, release: ReleaseInfo | None) -> bool:
+    return release is not None and (
+        name in (RELEASE_INFO_NAME, SBOM_NAME) or (bool(release.indexes) and name.lower() == "install.txt")
+    )
+
+
+def _is_own_wheel(name: str, places: Mapping[str, str]) -> bool:
+    """One inside a Python package is that package's data."""
+    is_data = "__init__.py" in places or f"{name.partition('/')[0]}/__init__.py" in places
+    return name.endswith(".whl") and name.count("/") <= _DEEPEST_WHEEL and not is_data
+
+
+def _found(tree: Tree, place: str, path: Path, progress: Progress) -> FoundWheel:
+    filename = place.rpartition("/")[2]
+    try:
+        parse_wheel_filename(filename)
+    except InvalidWheelFilename as error:
+        hint = "give it back its name: NAME-VERSION-TAGS.whl"
+        raise InputError(f"{filename} is not the name of a wheel", hint) from error
+    progress.say(f"Reading {filename}")
+    wheel = adopt_wheel(Origin(tree, place, tree.name), Scanner()).wheel
+    if wheel.problems:
+        raise InputError.from_findings(wheel.problems)
+    if not wheel.own_file("METADATA"):
+        raise InputError(
+            f"{filename} has no METADATA, so it is not a wheel", "to draft from its files, unpack it"
+        )
+    if tree.is_archive:
+        return FoundWheel(wheel, path, place)
+    return FoundWheel(wheel, path / place if path.is_dir() else path)
+
+
+def _unpacked_wheel(tree: Tree) -> Wheel | None:
+    marks = [name for name in tree.files if re.fullmatch(r"[^/-]+-[^/-]+\.dist-info/WHEEL", name)]
+    if len(marks) != 1:
+        return None
+    scanner = Scanner()
+    files = (PlannedFile(name, data, scanner.scan(name, data), None, "") for name, data in tree.files.items())
+    wheel = Wheel("", 0, tuple(file.as_member() for file in files))
+    tags = [tag.split("-") for tag in wheel.headers("WHEEL").get("tag", ()) if tag.count("-") == 2]
+    tag = "-".join(".".join(dict.fromkeys(part)) for part in zip(*tags, strict=True))
+    return replace(wheel, filename=f"{marks[0].removesuffix('.dist-info/WHEEL')}-{tag}.whl") if tag else None
+
+
+def _check_one_each(wheels: tuple[FoundWheel, ...], path: Path) -> None:
+    by_name = defaultdict(list)
+    for found in wheels:
+        by_name[canonicalize_name(found.wheel.name)].append(found.wheel.filename)
+    for name, filenames in by_name.items():
+        if len(filenames) > 1:
+            raise InputError(
+                f"{path} has {len(filenames)} wheels of {name}: {', '.join(filenames)}",
+                "a recipe is for one version, Python and platform: name one wheel, or move the others away",
+            )
