@@ -1,0 +1,119 @@
+"""packager's Python API. These names are kept working; the modules behind them may move."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from packager.assemble import rocm
+from packager.assemble.build import BuildResult, build
+from packager.assemble.locking import LockResult, lock
+from packager.audit import run
+from packager.audit.load import audit_paths
+from packager.audit.run import Report
+from packager.compare.diff import Difference, diff
+from packager.draft.init import Draft, init
+from packager.errors import CheckError, InputError, MachineError, PackagerError
+from packager.findings import Finding, has_errors
+from packager.lab import local, ssh
+from packager.lab import verify as lab_verify
+from packager.lab.evidence import default_evidence_folder
+from packager.lab.hosts import read_lab
+from packager.lab.job import open_release
+from packager.lab.suite import DEFAULT_SUITE, find_suite, named_suite
+from packager.lab.verify import Outcome
+from packager.plugins import Hook, provided_with_origin
+from packager.progress import SILENT, Progress
+from packager.publish import publishers
+from packager.publish.run import PublishResult, publish
+from packager.sources import kinds
+
+__all__ = [
+    "BuildResult",
+    "CheckError",
+    "Difference",
+    "Draft",
+    "Finding",
+    "InputError",
+    "LockResult",
+    "MachineError",
+    "Outcome",
+    "PackagerError",
+    "Plugin",
+    "Progress",
+    "PublishResult",
+    "Report",
+    "audit",
+    "build",
+    "diff",
+    "has_errors",
+    "init",
+    "lock",
+    "plugins",
+    "publish",
+    "verify",
+]
+
+_BUILT_IN: dict[Hook, tuple[ModuleType, ...]] = {
+    "packager_source_kinds": (kinds,),
+    "packager_payload_kinds": (rocm,),
+    "packager_audit_rules": run.BUILT_IN,
+    "packager_transports": (local, ssh),
+    "packager_publishers": publishers.BUILT_IN,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Plugin:
+    """One value that a hook returned."""
+
+    hook: str
+    name: str
+    module: str
+    distribution: str | None
+    """None for what is built in."""
+    version: str | None
+
+
+def audit(
+    *paths: Path, targets: Sequence[str] = (), external: Sequence[str] = (), progress: Progress = SILENT
+) -> Report:
+    """Audit wheels, folders and zips as one set."""
+    return audit_paths(paths, targets, external, progress)
+
+
+def verify(
+    archive: Path,
+    *,
+    models: Sequence[Path] = (),
+    image: Path | None = None,
+    wine: bool = False,
+    lab: Path | None = None,
+    suite: str | None = None,
+    evidence: Path | None = None,
+    progress: Progress = SILENT,
+) -> Outcome:
+    """Run a release on this machine, or on the hosts in `lab`. A failed run is returned, not raised."""
+    if lab and (models or image or wine):
+        raise InputError("`models`, `image` and `wine` do not go with `lab`", "each host names its own")
+    info = open_release(archive)
+    return lab_verify.verify(
+        archive,
+        info,
+        read_lab(lab, info)
+        if lab
+        else [lab_verify.this_machine(info, models=models, image=image, wine=wine)],
+        find_suite(suite) if suite else named_suite(info.suite or DEFAULT_SUITE),
+        evidence or default_evidence_folder(archive),
+        resume=bool(lab),
+        progress=progress,
+    )
+
+
+def plugins() -> tuple[Plugin, ...]:
+    """What is loaded for each hook. Raises InputError if a plugin is broken."""
+    return tuple(
+        Plugin(hook, name, origin.module, origin.distribution, origin.version)
+        for hook, modules in _BUILT_IN.items()
+        for name, (origin, _) in provided_with_origin(hook, *modules).items()
+    )

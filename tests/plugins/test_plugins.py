@@ -1,0 +1,153 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from packager import plugins
+from tests.support.audit_inputs import write_wheel
+from tests.support.project import EVERYTHING, HEAD, codes
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
+PRELUDE = """
+from pathlib import Path
+from packager.assemble.payloads import PayloadKind
+from packager.audit.rule import Rule
+from packager.findings import Finding
+from packager.plugins import hookimpl
+from packager.sources.kinds import SourceKind
+"""
+
+
+def test_the_example_installs_and_works(packager, project, tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
+    source = shutil.copytree(EXAMPLE, tmp_path / "source")
+    subprocess.run([*pip, "--target", tmp_path / "site", source], check=True, capture_output=True)
+
+    def run(*args):
+        return packager(*args, "--json", cwd=project.root, env={"PYTHONPATH": tmp_path / "site"})
+
+    assert [
+        (p["name"], p["distribution"]) for p in run("plugins").json()["plugins"] if p["distribution"]
+    ] == [
+        ("cmake", "packager-example-plugin"),
+        ("debug-symbols", "packager-example-plugin"),
+    ]
+    project.recipe(EVERYTHING, HEAD.replace('path = "payload"', 'cmake = "build"'))
+    assert "unknown key `sources.payload.cmake`" in project.try_build().stderr
+    (project.root / "build").mkdir()
+    cache = f"CMAKE_INSTALL_PREFIX:PATH={project.payload.as_posix()}\r\n"
+    (project.root / "build/CMakeCache.txt").write_bytes(cache.encode())
+    project.file("a.txt")
+    symbols = project.file("a.pdb")
+    assert codes(run("build", "--recipe", "demo.toml", "--out", "out")) == ["debug-symbols"]
+    symbols.unlink()
+    assert run("build", "--recipe", "demo.toml", "--out", "out").returncode == 0
+    assert project.shipped() == {"demo/a.txt": b"data"}
+
+
+def test_the_built_in_values_of_every_hook_have_the_class_that_plugins_must_use(project):
+    from packager.api import _BUILT_IN
+
+    listed = project.run("plugins", "--json").json()["plugins"]
+    assert {plugin["hook"] for plugin in listed} == set(get_args(plugins.Hook))
+    assert "built in: packager.sources.kinds" in project.run("plugins").stdout
+    for hook, modules in _BUILT_IN.items():
+        classes = {type(value) for value in plugins.provided(hook, *modules).values()}
+        assert {f"{kind.__module__}.{kind.__name__}" for kind in classes} == {plugins._VALUE_TYPES[hook]}
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def write(source, name="odd"):
+        site = tmp_path / f"site-{name}"
+        (site / f"{name}-2.0.dist-info").mkdir(parents=True)
+        files = {
+            f"{name}_plugin.py": PRELUDE + source,
+            f"{name}-2.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 2.0\n",
+            f"{name}-2.0.dist-info/entry_points.txt": f"[packager]\nmain = {name}_plugin\n",
+        }
+        for path, text in files.items():
+            (site / path).write_text(text, encoding="utf-8")
+        monkeypatch.syspath_prepend(site)
+        sys.modules.pop(f"{name}_plugin", None)
+        plugins._installed.cache_clear()
+
+    yield write
+    plugins._installed.cache_clear()
+
+
+def hook(result, name="packager_audit_rules()"):
+    return f"@hookimpl\ndef {name}:\n    return {result}\n"
+
+
+def assert_blamed(result, words, status=2):
+    assert (
+        result.returncode == status and "odd 2.0 (odd_plugin)" in result.stderr and words in result.stderr
+    ), result
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import absent_module", "No module named 'absent_module'"),
+        ("def (", "SyntaxError"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("", "none of the hooks"),
+        ("def packager_audit_rules(): return []", "lacks the decorator"),
+        (hook("[]", "packager_audit_rule()"), "`packager_audit_rule` is not a hook"),
+        (hook("[]", "packager_audit_rules(context)"), "without arguments"),
+        (hook("1 / 0"), "ZeroDivisionError"),
+        (hook("Rule('x', print)"), "must return a list"),
+        (hook("[SourceKind('x', print)]"), "not a packager.audit.rule.Rule"),
+        (hook("[Rule(None, print)]"), "name is None"),
+        (hook("[Rule('x', 'print')]"), "not a function"),
+        (hook("[Rule('x', print)] * 2"), "the audit rule `x` twice"),
+        (hook("[SourceKind('url', print)]", "packager_source_kinds()"), "`url`, which is built in"),
+    ],
+)
+def test_a_plugin_that_cannot_load_is_named(install, project, source, words):
+    install(source)
+    assert_blamed(project.run("plugins"), words)
+
+
+def test_two_plugins_with_one_name_are_both_named(install, project):
+    for name in ("odd", "even"):
+        install(hook("[Rule('x', print)]"), name)
+    assert_blamed(project.run("plugins"), "even 2.0 (even_plugin)")
+
+
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        ("(1 / 0 for file in image.files)", "check of `x` failed with ZeroDivisionError"),
+        ("['text']", "not a list of packager.findings.Finding"),
+        ("None", "gave None"),
+        ("[Finding('x', 'fatal', 'm')]", "severity"),
+    ],
+)
+def test_a_rule_that_fails_is_named(install, project, tmp_path, check, words):
+    install(hook(f"[Rule('x', lambda image, policy: {check})]"))
+    assert_blamed(project.run("audit", write_wheel(tmp_path, {})), words)
+
+
+@pytest.mark.parametrize(
+    ("fetch", "words", "status"),
+    [("{}['key']", "KeyError", 2), ("'payload'", "pathlib.Path", 2), ("open(request.location)", "absent", 3)],
+)
+def test_a_source_kind_that_fails_is_named(install, project, fetch, words, status):
+    install(hook(f"[SourceKind('x', lambda request: {fetch})]", "packager_source_kinds()"))
+    assert_blamed(project.try_build("--source", "payload=x:absent"), words, status)
+
+
+def test_a_payload_kind_narrows_a_group(install, project):
+    install(
+        hook("[PayloadKind('first', lambda paths, targets: iter(paths[:1]))]", "packager_payload_kinds()")
+    )
+    project.file("a")
+    project.file("b")
+    project.recipe(EVERYTHING + 'kind = "first"\n')
+    project.build()
+    assert list(project.shipped()) == ["demo/a"]
