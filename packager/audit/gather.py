@@ -79,10 +79,12 @@ class Gatherer:
         # Look deeper only if need be: a project's folder has other wheels in its environments and builds.
         files = [file for place in (folder, folder / "wheels") for file in _archives_in(place, deep=False)]
         used = self._add_files(files)
-        if not used:
-            shallow, files = set(files), sorted(_archives_in(folder, deep=True))
-            used = self._add_files([file for file in files if file not in shallow])
         top, is_release = unwrapped(folder), False
+        is_package = has_binaries(top, deep=False)
+        if not used:
+            seen, files = set(files), sorted(_archives_in(folder, deep=True))
+            seen.update(_archives_in(top / "bin", deep=True) if is_package else ())
+            used = self._add_files([file for file in files if file not in seen])
         for root in sorted({folder, top, *(file.parent.parent for file in files if file.parent != folder)}):
             if release := read_release_info(root):
                 wheels = (file for file in files if _is_wheel(file.name) and file.is_relative_to(root))
@@ -90,7 +92,7 @@ class Gatherer:
                 self._add_loose(loose_in_folder(root, self._progress), str(root))
                 is_release = True
         is_laid_out = all(file.parent.parent == top and file.parent.name.lower() == "wheels" for file in used)
-        if not is_release and is_laid_out and has_binaries(top, deep=not used):
+        if not is_release and is_laid_out and (is_package or (not used and has_binaries(top, deep=True))):
             self._add_loose(loose_in_folder(top, self._progress), str(top))
             return True
         zips = [file for file in files if file.parent == top]

@@ -2,6 +2,8 @@
 
 import re
 
+from packager.audit.system import unmangled
+
 _ARCH = re.compile(
     r"gfx(?:\d{1,2}(?:[-_]\d)?[-_]generic|\d{1,2}[0-9a-f]{2}(?![0-9a-z]))(?P<features>(?:[-_](?:xnack|sramecc)[-+]?)*)",
     re.IGNORECASE,
@@ -26,7 +28,7 @@ def without_arch(text: str) -> str:
 
 def library_stem(name: str) -> str:
     """`hipblaslt` for `hipblaslt.dll`, `libhipblaslt.dll` and `libhipblaslt.so.1`."""
-    return re.sub(r"^lib|\.(dll|so(\.\d+)*)$", "", name.lower())
+    return re.sub(r"^lib|\.(dll|so(\.\d+)*)$", "", unmangled(name.lower()))
 
 
 def is_tensile_file(name: str) -> bool:

@@ -237,6 +237,8 @@ def _likely_platform(wheels: Iterable[Wheel], members: Iterable[Member]) -> str:
             tags[windows[facts.pe.machine]] += 1
         elif facts.elf:
             tags[f"linux_{facts.elf.machine}"] += 1
+        elif facts.kind == "elf":
+            tags["linux_x86_64"] += 0  # Damaged files count only where there is no other.
     return max(sorted(tags), key=lambda tag: (tags[tag], tag.endswith(("amd64", "x86_64"))), default="any")
 
 

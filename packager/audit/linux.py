@@ -16,46 +16,29 @@ _MUSL = re.compile(r"(libc\.musl|ld-musl)-\w+\.so\.1")
 _ALLOWED_SINCE = {"libexpat.so.1": 12, "libmvec.so.1": 24}
 
 _LEGACY_TAGS = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
-# The newest version of each library that every distribution with that glibc 2.x has, on x86-64.
+# By the x of glibc 2.x: the newest version that every such distribution has, on x86-64.
 _NEWEST = {
     "GLIBCXX": {
-        5: "3.4.8",
-        12: "3.4.13",
-        17: "3.4.19",
-        24: "3.4.22",
-        27: "3.4.24",
-        31: "3.4.28",
-        34: "3.4.29",
-        35: "3.4.30",
-        39: "3.4.33",
+        5: "3.4.8", 12: "3.4.13", 17: "3.4.19", 24: "3.4.22", 27: "3.4.24", 31: "3.4.28", 34: "3.4.29",
+        35: "3.4.30", 39: "3.4.33",
     },
     "CXXABI": {
-        5: "1.3.1",
-        12: "1.3.3",
-        17: "1.3.7",
-        24: "1.3.10",
-        27: "1.3.11",
-        31: "1.3.12",
-        34: "1.3.13",
+        5: "1.3.1", 12: "1.3.3", 17: "1.3.7", 24: "1.3.10", 27: "1.3.11", 31: "1.3.12", 34: "1.3.13",
         39: "1.3.15",
     },
     "GCC": {5: "4.2.0", 12: "4.3.0", 17: "4.8.0", 27: "7.0.0", 35: "12.0.0", 39: "14.0.0"},
     "ZLIB": {12: "1.2.2.4", 17: "1.2.5.2", 27: "1.2.9", 37: "1.2.12"},
     "LIBATOMIC": {24: "1.2"},
-}
+}  # fmt: skip
 # Where the distributions for another machine are ahead.
+_GCC_7 = dict.fromkeys(("GLIBCXX_3.4.23", "GLIBCXX_3.4.24", "CXXABI_1.3.11", "GCC_7.0.0"), 26)
 _AHEAD = {
-    "aarch64": {
-        "GLIBC_2.18": 17,
-        "LIBATOMIC_1.0": 17,
-        "GLIBCXX_3.4.23": 26,
-        "GLIBCXX_3.4.24": 26,
-        "CXXABI_1.3.11": 26,
-        "GCC_7.0.0": 26,
-        "GCC_11.0": 34,
+    "aarch64": {**_GCC_7, "GLIBC_2.18": 17, "LIBATOMIC_1.0": 17, "GCC_11.0": 34},
+    "i686": {
+        **_GCC_7, "GCC_4.4.0": 12, "GCC_4.5.0": 12, "LIBATOMIC_1.0": 17, "ZLIB_1.2.7.1": 26, "ZLIB_1.2.9": 26,
+        "ZLIB_1.2.12": 36,
     },
-    "i686": {"GCC_4.4.0": 12, "GCC_4.5.0": 12, "LIBATOMIC_1.0": 17},
-}
+}  # fmt: skip
 _NAMED_VERSIONS = {
     "CXXABI_TM_1": 17,
     "CXXABI_FLOAT128": 24,

@@ -15,6 +15,7 @@ _VC_RUNTIME = re.compile(
     r"(msvcp140(_1|_2|_atomic_wait|_codecvt_ids)?|vcruntime140(_1|_threads)?"
     r"|(concrt|vcamp|vccorlib|vcomp)1[124]0|mfcm?1[0124]0u?|msvc[pr](90|1[012]0)|vcomp(90|100))\.dll"
 )
+_MANGLING = re.compile(r"(-[0-9a-f]{8,32})+(?=\.(dll|so[.\d]*)$)")
 
 
 def is_system_library(name: str) -> bool:
@@ -33,6 +34,11 @@ def is_cpython_library(name: str) -> bool:
 def is_vc_runtime(name: str) -> bool:
     """Whether it is a part of the Visual C++ Redistributable."""
     return bool(_VC_RUNTIME.fullmatch(name.lower()))
+
+
+def unmangled(name: str) -> str:
+    """Without the hash that delvewheel and auditwheel add to the name of a library that they copy."""
+    return _MANGLING.sub("", name)
 
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:

@@ -45,6 +45,8 @@ class Version:
     symbols: tuple[str, ...]
     library: str = ""
     """Of a version that the file needs: who must define it."""
+    is_weak: bool = False
+    """Of a version that the file needs: whether the loader goes on without it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,9 +146,8 @@ class ElfFile:
             passes_run_path=_RUNPATH not in self._tags,
             imports=tuple(imports),
             needed_versions=tuple(
-                Version(name, tuple(by_version[index]), library)
+                Version(name, tuple(by_version[index]), library, is_weak)
                 for index, (library, name, is_weak) in needs.items()
-                if by_version[index] or not is_weak
             ),
             exports=tuple(dict.fromkeys(exports)),
             defined_versions=tuple(Version(name, tuple(by_version[i])) for i, name in defines.items()),

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.audit_inputs import gpu_dll, importer
+from tests.support.project import run_here
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,3 +49,21 @@ def test_every_code_is_documented():
     page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
     assert len(codes) > 25
     assert {code for code in codes if f"| `{code}` |" not in page} == set()
+
+
+MIGRAPHX = """gfx900 gfx906 gfx90c gfx1010 gfx1011 gfx1012 gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035
+    gfx1036 gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201"""
+
+
+@pytest.mark.parametrize("libraries", [1, 9])
+def test_23_targets_stay_readable(wheel, tmp_path, libraries):
+    archs = MIGRAPHX.split()
+    library = gpu_dll([arch for arch in archs if arch != "gfx90c"])
+    path = wheel({f"demo/migraphx_device_{n}.dll": library for n in range(libraries)})
+    result = run_here("audit", path, "--target", ",".join(archs), cwd=tmp_path)
+    assert (result.returncode, result.stdout.count("has no code for gfx90c, only")) == (1, libraries)
+    table = result.stdout.rpartition("drop the target\n")[2]
+    assert (len(archs), table.count(" yes"), table.count("MISSING")) == (23, 22 * libraries, libraries)
+    assert all(table.count(arch) == 1 for arch in archs)
+    listing = run_here("audit", path, cwd=tmp_path).stdout
+    assert max(map(len, (table + listing).splitlines())) <= 120

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from packager.audit.image import InstalledFile, InstallImage
 from packager.audit.links import LinkGraph, fits_machine, loadable_binaries, loadable_elves, pe_of
 from packager.audit.rule import Rule
-from packager.audit.system import is_vc_runtime, matches_any
+from packager.audit.system import is_vc_runtime, matches_any, unmangled
 from packager.audit.wording import listed
 from packager.findings import Finding
 from packager.formats.facts import is_shared_object_name
@@ -80,7 +80,7 @@ def _wrong_machine(file: InstalledFile, machine: str, wanted: frozenset[str], *,
 
 def _driver(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     for name, files in image.binaries.items():
-        for file in files if matches_any(name, policy.driver) else ():
+        for file in files if matches_any(unmangled(name), policy.driver) else ():
             yield file.finding(
                 "driver-dll-bundled",
                 "error",
@@ -92,13 +92,15 @@ def _driver(image: InstallImage, policy: Policy) -> Iterator[Finding]:
 def _shadowing(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     # Extension modules are loaded by their whole path, so their names may repeat.
     namesakes: dict[tuple[str, str], dict[str, InstalledFile]] = {}
-    for file, pe in loadable_binaries(image):
+    required = image.dependencies or InstallImage((), ())
+    for file, pe in (*loadable_binaries(image), *loadable_binaries(required)):
         if file.name.lower().endswith(".dll"):
             namesakes.setdefault((file.name.lower(), pe.machine), {})[file.path.lower()] = file
     # Linux shares a library only by the name that another imports.
     imported = {name for _, elf in loadable_elves(image) for name in elf.needed}
-    for file, elf in loadable_elves(image):
-        if file.name in imported:
+    for file, elf in (*loadable_elves(image), *loadable_elves(required)):
+        # A hash in the name is that of the library before auditwheel patched it.
+        if unmangled(file.name) == file.name and file.name in imported:
             namesakes.setdefault((file.name, elf.machine), {})[file.path] = file
     for by_path in namesakes.values():
         files = list(by_path.values())
@@ -106,7 +108,8 @@ def _shadowing(image: InstallImage, policy: Policy) -> Iterator[Finding]:
         message = (
             f"{versions} different files are called {files[0].name}; the first loaded serves every importer"
         )
-        for file in files if versions > 1 else ():
+        shipped = (file for file in files if file.wheel not in required.wheels)
+        for file in shipped if versions > 1 else ():
             yield file.finding(
                 "dll-shadowed", "warning", message, "ship one copy, or the same bytes in each place"
             )

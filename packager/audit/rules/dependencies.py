@@ -11,7 +11,7 @@ from packager.audit.links import LinkGraph
 from packager.audit.rule import Rule
 from packager.audit.rules.gpu_code import check_coverage, check_readable
 from packager.audit.rules.rocm import check_kpack, check_tensile
-from packager.audit.system import matches_any
+from packager.audit.system import matches_any, unmangled
 from packager.audit.wording import listed
 from packager.findings import Finding
 from packager.plugins import hookimpl
@@ -27,7 +27,7 @@ def packager_audit_rules() -> list[Rule]:
 
 def _bundled(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     for name, files in image.binaries.items():
-        for file in files if matches_any(name, policy.dependency) else ():
+        for file in files if matches_any(unmangled(name), policy.dependency) else ():
             yield file.finding(
                 "dependency-bundled",
                 "error",

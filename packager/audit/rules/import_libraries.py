@@ -1,12 +1,11 @@
 """Libraries for linking on the user's machine that could not be linked, or whose result would not load."""
 
-import re
 from collections.abc import Iterator
 
 from packager.audit.image import InstalledFile, InstallImage
 from packager.audit.rule import Rule
 from packager.audit.rules.binaries import damage_hint
-from packager.audit.system import is_system_library, is_vc_runtime, matches_any
+from packager.audit.system import is_system_library, is_vc_runtime, matches_any, unmangled
 from packager.audit.wording import listed
 from packager.findings import Finding
 from packager.formats.coff import ArchiveFacts
@@ -14,7 +13,6 @@ from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
 _CODE = "import-lib-invalid"
-_MANGLING = re.compile(r"-[0-9a-f]{8,32}(?=\.dll$)")
 
 
 @hookimpl
@@ -25,7 +23,7 @@ def packager_audit_rules() -> list[Rule]:
 def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     if not image.is_for_windows:
         return
-    shipped = {*image.binaries, *(_MANGLING.sub("", name) for name in image.binaries)}
+    shipped = {*image.binaries, *map(unmangled, image.binaries)}
     outside = policy.driver + policy.dependency
     if image.dependencies:
         shipped, outside = shipped | image.dependencies.binaries.keys(), policy.driver

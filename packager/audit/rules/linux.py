@@ -131,7 +131,7 @@ def _versioned(
         return
     where = f"the {supplier.name} in {supplier.wheel.name}"
     defined = {other.name: other.symbols for other in elf.defined_versions}
-    if defined and version.name not in defined:
+    if defined and version.name not in defined and not version.is_weak:
         yield _symbol_missing(file, f"needs the symbol version {version.name}, which {where} does not define")
     elif missing := set(version.symbols).difference(defined.get(version.name, ())):
         # A symbol with no version answers for any.
