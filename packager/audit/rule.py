@@ -13,4 +13,7 @@ from packager.recipe.info import Policy
 class Rule:
     name: str
     check: Callable[[InstallImage, Policy], Iterable[Finding | Component]]
-    """Yields its findings, and a Component for each row that it adds to the table of targets."""
+    """Yields its findings, and a Component for each row that it adds to the table of targets.
+
+    It is called for the wheels, and again for a release's other files, where `image.is_loose`.
+    """

@@ -57,6 +57,8 @@ class PeFacts:
     exports: tuple[str, ...]
     ordinals: tuple[int, ...]
     forwarders: tuple[Forwarder, ...]
+    unnamed: tuple[int, ...] = ()
+    """The ordinals of the exports that have no name."""
 
 
 class Section(NamedTuple):
@@ -95,7 +97,7 @@ class PeFile:
         self._addresses = [region.address for region in self._regions]
 
     def facts(self) -> PeFacts:
-        exports, ordinals, forwarders = self._exports()
+        exports, ordinals, unnamed, forwarders = self._exports()
         imports = (*self._imports(), *self._delay_imports())
         has_code = any(section.flags & _EXECUTABLE_SECTION for section in self.sections)
         signature, signature_size = self._directories[_SIGNATURE]
@@ -110,6 +112,7 @@ class PeFile:
             exports=exports,
             ordinals=ordinals,
             forwarders=forwarders,
+            unnamed=unnamed,
         )
 
     def _read_optional_header(self, start: int) -> None:
@@ -198,10 +201,10 @@ class PeFile:
         if self._symbols_left < 0:
             raise FormatError(f"it claims more than {_MOST_SYMBOLS:,} symbols")
 
-    def _exports(self) -> tuple[tuple[str, ...], tuple[int, ...], tuple[Forwarder, ...]]:
+    def _exports(self) -> tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...], tuple[Forwarder, ...]]:
         start, size = self._directories[_EXPORTS]
         if not start:
-            return (), (), ()
+            return (), (), (), ()
         what = "its export table"
         first, total, named, address_table, name_table, index_table = self._unpack("<16x6I", start, what)
         self._spend_symbols(total + named)
@@ -210,14 +213,17 @@ class PeFile:
             self._name(at, "an export's name") for at in self._unpack(f"<{named}I", name_table, what)
         )
         forwarded: dict[int, list[str]] = {i: [] for i, at in enumerate(addresses) if 0 <= at - start < size}
-        for name, index in zip(names, self._unpack(f"<{named}H", index_table, what), strict=True):
+        indexes = self._unpack(f"<{named}H", index_table, what)
+        for name, index in zip(names, indexes, strict=True):
             if index in forwarded:
                 forwarded[index].append(name)
         forwarders = tuple(
             self._forwarder(first + index, tuple(aliases), addresses[index])
             for index, aliases in forwarded.items()
         )
-        return names, tuple(first + index for index, at in enumerate(addresses) if at), forwarders
+        ordinals = tuple(first + index for index, at in enumerate(addresses) if at)
+        unnamed = sorted(set(ordinals).difference(first + index for index in indexes))
+        return names, ordinals, tuple(unnamed), forwarders
 
     def _forwarder(self, ordinal: int, names: tuple[str, ...], address: int) -> Forwarder:
         library, _, symbol = self._name(address, "a forwarded export").rpartition(".")

@@ -4,7 +4,17 @@ import json
 
 import pytest
 
-from tests.support.audit_inputs import WEB_PAGE, alarms, audit_wheels, dll, signed, write_wheel
+from packager.audit.load import audit_paths
+from tests.support.audit_inputs import (
+    WEB_PAGE,
+    alarms,
+    audit_wheels,
+    dll,
+    exe,
+    signed,
+    write_folder,
+    write_wheel,
+)
 
 pytestmark = pytest.mark.wine
 
@@ -15,6 +25,10 @@ import json, subprocess, sys
 code = "import ctypes, os, sys; os.chdir(sys.argv[1]); import demo; ctypes.CDLL('./demo/a.dll').run()"
 runs = [subprocess.run([sys.executable, "-S", "-c", code, f], capture_output=True) for f in sys.argv[1:]]
 print(json.dumps([run.returncode == 0 for run in runs]))
+"""
+RUN_EACH = """
+import json, subprocess, sys
+print(json.dumps([subprocess.run([f + "/bin/run.exe"]).returncode == 0 for f in sys.argv[1:]]))
 """
 REGISTER = b"import os\nos.add_dll_directory(os.path.join(os.path.dirname(__file__), 'bin'))\n"
 
@@ -54,11 +68,19 @@ def test_the_audit_agrees_with_the_loader(wine_python, tmp_path):
     verdicts = {}
     for name, files in cases().items():
         files = {f"demo/{path}": data for path, data in {"__init__.py": b"", **files}.items()}
-        for path, data in files.items():
-            (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name / path).write_bytes(data)
+        write_folder(tmp_path / name, files)
         found = alarms(audit_wheels(write_wheel(tmp_path / name, files)))
         verdicts[name] = found <= {"warning:dll-missing"}
     result = wine_python.run(["-c", LOAD_EACH, *(tmp_path / name for name in verdicts)])
     assert dict(zip(verdicts, json.loads(result.stdout), strict=True)) == verdicts
     assert sum(verdicts.values()) == 8
+
+
+def test_the_audit_agrees_on_programs(wine_python, tmp_path):
+    program = exe(source="int f(void); int main(void) { return f(); }", imports={"dep.dll": ["f"]})
+    verdicts = {}
+    for number, place in enumerate(["bin/dep.dll", "bin/other.dll", "lib/dep.dll", "bin/x.libs/dep.dll"]):
+        folder = write_folder(tmp_path / str(number), {"bin/run.exe": program, place: dll(exports=["f"])})
+        verdicts[folder] = not alarms(audit_paths([folder]))
+    result = wine_python.run(["-c", RUN_EACH, *verdicts])
+    assert json.loads(result.stdout) == list(verdicts.values()) == [True, False, False, False]

@@ -73,3 +73,8 @@ def test_a_mapped_file_is_let_go(tmp_path, keep):
     ):
         facts = inspect_file("a.dll", mapped)
     assert facts == inspect_file("a.dll", data)
+
+
+def test_exports_with_no_name_are_told_apart():
+    facts = inspect_file("a.dll", dll(exports=["f @3", "g @7 NONAME"])).pe
+    assert (facts.ordinals, facts.unnamed) == ((3, 7), (7,))

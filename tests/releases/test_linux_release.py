@@ -92,6 +92,7 @@ def test_an_sdks_links_become_the_files_that_are_loaded(tmp_path, payload, as_ta
 
 
 @needs_links
+@pytest.mark.slow
 def test_a_library_that_is_both_linked_and_loaded_by_name_comes_twice(tmp_path, payload):
     sdk = write_sdk(tmp_path / "rocm", payload)
     (tmp_path / "ep/lib").mkdir(parents=True)
@@ -108,6 +109,7 @@ def test_a_library_that_is_both_linked_and_loaded_by_name_comes_twice(tmp_path, 
 
 
 @needs_links
+@pytest.mark.slow
 def test_a_broken_sdk_is_caught(tmp_path, payload):
     sdk = write_sdk(tmp_path / "rocm", payload, run_path="/opt/rocm/lib")
     assert codes(build(tmp_path, "--source", f"rocm={sdk}", "--dry-run"), "warning") == ["dll-unreachable"]
