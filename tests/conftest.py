@@ -8,6 +8,8 @@ from tests.support.cli import run_packager
 
 pytest_plugins = ["tests.support.wine"]
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(scope="session")
 def packager():

@@ -16,7 +16,7 @@ from packager.findings import Finding
 from packager.formats.facts import dump_facts, facts_key, load_facts
 from packager.formats.zipread import list_zip
 from packager.recipe.release import Release, WheelRecipe, wheel_name
-from packager.sources.content import ZipMember
+from packager.sources.content import Content, DiskFile, ZipMember
 from packager.sources.resolve import Sources
 
 
@@ -44,9 +44,16 @@ def find_wheel(recipe: WheelRecipe, release: Release, sources: Sources) -> Origi
 
 
 def adopt_wheel(origin: Origin, scanner: Scanner) -> AdoptedWheel:
-    filename = origin.path.rpartition("/")[2]
-    scan = scanner.scan(filename, origin.content)
-    file = PlannedFile(f"wheels/{filename}", origin.content, scan, origin, "adopted")
+    return _adopt(origin.path.rpartition("/")[2], origin.content, origin, scanner)
+
+
+def adopt_dependency(path: Path) -> AdoptedWheel:
+    return _adopt(path.name, DiskFile(str(path), path.stat().st_size), None, Scanner())
+
+
+def _adopt(filename: str, content: Content, origin: Origin | None, scanner: Scanner) -> AdoptedWheel:
+    scan = scanner.scan(filename, content)
+    file = PlannedFile(f"wheels/{filename}", content, scan, origin, "adopted")
     path, entries = private_copy(file), Entries("facts")
     key = key_of("wheel", filename, scan.sha256, facts_key(filename))
     if listing := entries.read(key):
@@ -62,7 +69,7 @@ def adopt_wheel(origin: Origin, scanner: Scanner) -> AdoptedWheel:
 
 
 def dependency_wheels(release: Release, sources: Sources, scanner: Scanner) -> tuple[Wheel, ...]:
-    if not (source := release.dependency_wheels):
+    if not (source := release.dependency_wheels) or not release.sources[source].kind:
         return ()
     tree = sources.tree_of_wheels(source)
     paths = [

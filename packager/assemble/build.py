@@ -8,13 +8,13 @@ from packager.assemble.checks import audit_plan, foreign_wheel_findings, written
 from packager.assemble.inputs import DEFAULT_OUT, Inputs, Planned, planning
 from packager.assemble.output import open_output
 from packager.assemble.pack import DEFAULT_LEVEL, FAST_LEVEL, Packer
-from packager.assemble.plan import Plan, PlannedFile
+from packager.assemble.plan import AdoptedWheel, Plan
 from packager.assemble.write import ReleaseWriter
 from packager.audit.run import Report
 from packager.errors import CheckError
 from packager.findings import Finding, has_errors
 from packager.formats.zipwrite import Digest
-from packager.lock.file import LockedPackage, default_lock_path, read_lock
+from packager.lock.file import default_lock_path, read_lock
 from packager.progress import SILENT, Progress
 
 
@@ -65,14 +65,14 @@ def build(
         result = BuildResult(plan, audit_plan(plan, planned.release), out or DEFAULT_OUT / plan.version)
         if dry_run or has_errors(result.report.findings):
             return result
-        dependencies = locking.dependency_files(planned, lock, progress) if with_dependencies else None
+        dependencies = locking.dependencies_of(planned, lock, progress) if with_dependencies else None
         return _write(result, planned, dependencies, FAST_LEVEL if fast else DEFAULT_LEVEL, progress)
 
 
 def _write(
     result: BuildResult,
     planned: Planned,
-    dependencies: Mapping[LockedPackage, PlannedFile] | None,
+    dependencies: Sequence[AdoptedWheel] | None,
     level: int,
     progress: Progress,
 ) -> BuildResult:
@@ -84,10 +84,7 @@ def _write(
             return result
         plan = writer.write_archive(planned.plan, planned.release, wheels)
         if dependencies is not None:
-            from packager.assemble.locking import requirements_file
-
-            files = (*plan.files, requirements_file(wheels, list(dependencies)))
-            writer.write_zip_of_wheels(plan.offline_archive, files, wheels, list(dependencies.values()))
+            writer.write_offline_archive(planned.plan, planned.release, wheels, dependencies)
         writer.write_manifest(plan)
         result = result.with_findings(foreign_wheel_findings(folder.foreign_wheels(wheels)))
         folder.commit({name: digest.sha256 for name, digest in writer.digests.items()})

@@ -1,5 +1,8 @@
 """How a user installs a release."""
 
+from collections.abc import Mapping
+
+from packager.assemble.plan import name_and_version
 from packager.recipe.info import ReleaseInfo
 
 
@@ -13,3 +16,12 @@ def install_commands(info: ReleaseInfo) -> list[str]:
         environment = [f"python{info.python} -m venv .venv", ". .venv/bin/activate"]
         wheels = "wheels/*.whl"
     return [*environment, f"pip install{indexes} {wheels}"]
+
+
+def requirements_text(hashes: Mapping[str, str]) -> str:
+    """A requirements file for the wheels of an archive, which are given by their paths in it."""
+    lines = ["# python -m pip install --no-index --require-hashes -r requirements.txt", "--find-links wheels"]
+    for path, sha256 in hashes.items():
+        name, version = name_and_version(path.removeprefix("wheels/"))
+        lines.append(f"{name}=={version} --hash=sha256:{sha256}")
+    return "".join(f"{line}\n" for line in lines)

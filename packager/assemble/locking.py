@@ -5,20 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packager.assemble.adopt import adopt_dependency
 from packager.assemble.inputs import Inputs, Planned, planning
-from packager.assemble.plan import Plan, PlannedFile, generated, name_and_version
-from packager.assemble.scan import Scanner
+from packager.assemble.plan import AdoptedWheel, Plan
 from packager.errors import CheckError
 from packager.files import display_path
 from packager.findings import Finding
-from packager.formats.zipwrite import Digest
 from packager.lock.drift import drift_findings
-from packager.lock.file import Lock, LockedPackage, default_lock_path, write_lock
+from packager.lock.file import Lock, default_lock_path, write_lock
 from packager.lock.packages import WheelMetadata, fetch_package, pin_packages, requirements_of
 from packager.progress import SILENT, Progress
-from packager.sources.content import DiskFile
-
-_DEPENDENCIES = "dependencies"
 
 
 @dataclass(frozen=True)
@@ -64,33 +60,12 @@ def check_lock(locked: Lock, path: Path, planned: Planned) -> list[Finding]:
     return drift_findings(locked, _lock_of(planned), display_path(path))
 
 
-def dependency_files(
-    planned: Planned, locked: Lock | None, progress: Progress
-) -> dict[LockedPackage, PlannedFile]:
-    release, files = planned.release, {}
+def dependencies_of(planned: Planned, locked: Lock | None, progress: Progress) -> list[AdoptedWheel]:
+    release = planned.release
     packages = (
         locked.packages if locked else pin_packages(_metadata(planned.plan), release, progress, refresh=False)
     )
-    for package in packages:
-        path = fetch_package(package, release, progress)
-        content = DiskFile(str(path), path.stat().st_size)
-        scan = Scanner().scan(path.name, content)
-        files[package] = PlannedFile(f"{_DEPENDENCIES}/{path.name}", content, scan, None, "a dependency")
-    return files
-
-
-def requirements_file(wheels: Mapping[str, Digest], packages: Sequence[LockedPackage]) -> PlannedFile:
-    pins = [
-        (*name_and_version(name.removeprefix("wheels/")), digest.sha256) for name, digest in wheels.items()
-    ]
-    pins += [(package.name, package.version, package.sha256) for package in packages]
-    lines = [
-        "# python -m pip install --no-index --require-hashes -r requirements.txt",
-        "--find-links wheels",
-        *([f"--find-links {_DEPENDENCIES}"] if packages else []),
-        *(f"{name}=={version} --hash=sha256:{sha256}" for name, version, sha256 in pins),
-    ]
-    return generated("requirements.txt", "".join(f"{line}\n" for line in lines).encode(), "pins everything")
+    return [adopt_dependency(fetch_package(package, release, progress)) for package in packages]
 
 
 def _lock_of(planned: Planned) -> Lock:

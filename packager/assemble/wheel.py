@@ -1,21 +1,21 @@
 """Completes a wheel's payload with its __init__.py, licences and metadata."""
 
 from collections.abc import Sequence
-from pathlib import Path
+
+from packaging.version import Version
 
 from packager.assemble.dist_info import wheel_file, wheel_tag, with_record
 from packager.assemble.licenses import find_licenses
 from packager.assemble.metadata import run_hatchling
-from packager.assemble.plan import AssembledWheel, PlannedFile, generated
+from packager.assemble.modules import package_modules
+from packager.assemble.plan import AssembledWheel, PlannedFile
 from packager.assemble.sbom import wheel_sbom
 from packager.assemble.scan import Scanner
 from packager.assemble.stand_in import sample_version
-from packager.files import read_text
 from packager.findings import Finding
 from packager.recipe.release import Release, WheelRecipe, required_name
 
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
-_DEFAULT_INIT = Path(__file__).with_name("package_init.py")
 
 
 class WheelMaker:
@@ -28,11 +28,14 @@ class WheelMaker:
         """`isolated` holds the DLLs that delvewheel is to add under new names."""
         release = self._release
         licenses, findings = find_licenses(recipe.name, [*payload, *isolated], release, self._scanner)
-        modules = self._modules(recipe, payload)
+        modules = (
+            package_modules(recipe, payload) if recipe.folder and release.owner_of(recipe) is recipe else []
+        )
+        replaced = {module.path for module in modules}
         tag = recipe.table.tag or wheel_tag(payload, release.python, release.platform)
         stem = f"{recipe.name}-{self._version(recipe)}"
         files = [
-            *(file for file in payload if not modules or file.path != modules[0].path),
+            *(file for file in payload if file.path not in replaced),
             *run_hatchling(self._project(recipe), modules, licenses),
             wheel_file(f"{stem}.dist-info", tag),
         ]
@@ -46,21 +49,14 @@ class WheelMaker:
         ), findings
 
     def _version(self, recipe: WheelRecipe) -> str:
-        version = recipe.table.version or self._release.version
+        version = str(
+            Version((recipe.table.version or "{version}").replace("{version}", self._release.version))
+        )
         return sample_version(version) if self._sample else version
-
-    def _modules(self, recipe: WheelRecipe, payload: Sequence[PlannedFile]) -> list[PlannedFile]:
-        """The recipe's __init__.py wins over the payload's, and that over the default."""
-        path = f"{recipe.folder}/__init__.py"
-        is_owner = recipe.folder and self._release.owner_of(recipe) is recipe
-        if not is_owner or (not recipe.init and any(file.path == path for file in payload)):
-            return []
-        reason = f"the recipe's {recipe.init.name}" if recipe.init else "registers the package's DLL folder"
-        return [generated(path, read_text(recipe.init or _DEFAULT_INIT).encode(), reason)]
 
     def _project(self, recipe: WheelRecipe) -> dict[str, object]:
         table, owner = recipe.table, self._release.owner_of(recipe)
-        requires = [self._requirement(text) for text in table.requires]
+        requires = self._requirements(table.requires)
         if owner is not recipe and owner.name not in map(required_name, requires):
             requires.append(f"{owner.name}=={self._version(owner)}")
         project = {
@@ -71,7 +67,7 @@ class WheelMaker:
             "requires-python": table.requires_python,
             "dependencies": requires,
             "optional-dependencies": {
-                name: list(map(self._requirement, texts)) for name, texts in table.extras.items()
+                name: self._requirements(texts) for name, texts in table.extras.items()
             },
             "scripts": table.entry_points.get("console_scripts"),
             "gui-scripts": table.entry_points.get("gui_scripts"),
@@ -88,6 +84,16 @@ class WheelMaker:
                 "classifiers": ["Private :: Do Not Upload"],
             }
         return {key: value for key, value in project.items() if value}
+
+    def _requirements(self, texts: Sequence[str]) -> list[str]:
+        """One with `{arch}` is repeated for each settled target."""
+        architectures = [target.arch for target in self._release.policy.targets if target.arch]
+        each = (
+            text.replace("{arch}", arch)
+            for text in texts
+            for arch in (architectures if "{arch}" in text else [""])
+        )
+        return list(dict.fromkeys(map(self._requirement, each)))
 
     def _requirement(self, text: str) -> str:
         # A pin on a sibling follows its mark; a requirement on anything else must not.

@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
 from packager import __version__
-from packager.assemble.instructions import install_commands
+from packager.assemble.instructions import install_commands, requirements_text
 from packager.assemble.manifest import MANIFEST_NAME, manifest_lines
 from packager.assemble.output import OutputFolder
 from packager.assemble.pack import Packer, stored
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, PlannedWheel, generated, name_and_version
-from packager.assemble.sbom import release_sbom
+from packager.assemble.sbom import SBOM_NAME, release_sbom
 from packager.assemble.scan import digest_of
 from packager.cache.entries import Entries
 from packager.formats.zipwrite import Digest, ZipWriter, crc_of
@@ -20,6 +20,8 @@ from packager.progress import Progress
 from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo, WheelInfo
 from packager.recipe.release import Release
 from packager.sources.content import Content, DiskFile
+
+_Finished = tuple[str, Content, Digest]
 
 
 class ReleaseWriter:
@@ -40,23 +42,24 @@ class ReleaseWriter:
 
     def write_archive(self, plan: Plan, release: Release, wheels: Mapping[str, Digest]) -> Plan:
         """Returns the plan with the files that depend on the finished wheels."""
-        sbom = release_sbom(plan, release, wheels)
-        plan = replace(plan, files=(*plan.files, *_describing_files(plan, release, wheels), sbom))
-        self.write_zip_of_wheels(plan.archive, plan.files, wheels)
-        self._copy(sbom)
+        plan = self._write_archive(plan, release, self._written(wheels))
+        self._copy(next(file for file in plan.files if file.path == SBOM_NAME))
         return plan
 
-    def write_zip_of_wheels(
-        self,
-        name: str,
-        files: Sequence[PlannedFile],
-        wheels: Mapping[str, Digest],
-        others: Iterable[PlannedFile] = (),
+    def write_offline_archive(
+        self, plan: Plan, release: Release, wheels: Mapping[str, Digest], dependencies: Sequence[AdoptedWheel]
     ) -> None:
-        ours = [
-            (path, DiskFile(str(self._paths[path]), digest.size), digest) for path, digest in wheels.items()
+        """The same release with its dependencies as further wheels, which lie only in this zip."""
+        everything = [
+            *self._written(wheels),
+            *((d.file.path, d.file.content, d.file.scan) for d in dependencies),
         ]
-        self._write_zip(name, files, [*ours, *((file.path, file.content, file.scan) for file in others)])
+        pins = requirements_text({name: digest.sha256 for name, _, digest in everything})
+        files = (*plan.files, generated("requirements.txt", pins.encode(), "pins every wheel"))
+        offline = replace(
+            plan, archive=plan.offline_archive, wheels=(*plan.wheels, *dependencies), files=files
+        )
+        self._write_archive(offline, release, everything)
 
     def write_manifest(self, plan: Plan) -> None:
         path = self._stage(MANIFEST_NAME)
@@ -64,9 +67,18 @@ class ReleaseWriter:
             stream.writelines(manifest_lines(plan, self.digests))
         self.digests[MANIFEST_NAME] = digest_of(DiskFile(str(path), 0).chunks())[0]
 
-    def _write_zip(
-        self, name: str, files: Sequence[PlannedFile], wheels: Sequence[tuple[str, Content, Digest]]
-    ) -> None:
+    def _written(self, wheels: Mapping[str, Digest]) -> list[_Finished]:
+        return [
+            (name, DiskFile(str(self._paths[name]), digest.size), digest) for name, digest in wheels.items()
+        ]
+
+    def _write_archive(self, plan: Plan, release: Release, wheels: Sequence[_Finished]) -> Plan:
+        digests = {name: digest for name, _, digest in wheels}
+        plan = replace(plan, files=(*plan.files, *_describing_files(plan, release, digests)))
+        self._write_zip(plan.archive, plan.files, wheels)
+        return plan
+
+    def _write_zip(self, name: str, files: Sequence[PlannedFile], wheels: Sequence[_Finished]) -> None:
         """`files` are compressed; `wheels` already are."""
         key = hashlib.sha256(
             repr((__version__, [(path, digest.sha256) for path, _, digest in wheels])).encode()
@@ -132,6 +144,7 @@ def _describing_files(plan: Plan, release: Release, wheels: Mapping[str, Digest]
     yield generated(
         RELEASE_INFO_NAME, info.model_dump_json(indent=2).encode() + b"\n", "describes the release"
     )
+    yield release_sbom(plan, release, wheels)
     if release.launcher:
         from packager.assemble.launcher import render_launcher
 

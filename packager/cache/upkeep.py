@@ -29,7 +29,7 @@ BOUNDED_AREAS = {
 TOOL_AREAS = {
     "sample": "the stand-in payload and models",
     "tools": "the sample's compiler",
-    "verify": "wheels unpacked for a verification",
+    "verify": "scratch space of verifications under Wine",
     "wine": "Wine's prefix and Windows Python",
 }
 _SETTINGS = "settings.json"

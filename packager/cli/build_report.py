@@ -20,7 +20,7 @@ from packager.cli.output import (
 from packager.files import display_path
 from packager.findings import has_errors
 
-_LONGEST_LIST, _MOST_FOLDERS = 280, 12
+_MOST_NAMES, _MOST_FOLDERS = 60, 12
 
 
 def print_build_json(result: BuildResult, *, dry_run: bool) -> None:
@@ -96,9 +96,9 @@ def _print_left_behind(plan: Plan, *, in_full: bool) -> None:
         ]
         for folder in sorted(shown):
             names = folders[folder]
-            listed = ", ".join(names)
-            if not in_full and len(listed) > _LONGEST_LIST:
-                listed = f"{counted(len(names), 'file')}, such as {names[0]}"
+            # What matters is near the top; deeper folders hold data by the hundred.
+            is_named = in_full or len(names) <= (_MOST_NAMES if "/" not in folder else 2)
+            listed = ", ".join(names) if is_named else counted(len(names), "file")
             line = printable(f"  {folder or '.'}/  {listed}")
             print(textwrap.fill(line, 110, subsequent_indent="    ", break_on_hyphens=False))
         if len(shown) < len(folders):

@@ -92,21 +92,27 @@ def _hold_server(python: WindowsPython) -> None:
     Started here, it also cannot inherit the pipes of a run and hold them open.
     """
     wine_prefix.start_server(python.prefix)
+    # Wine's desktop process would otherwise start inside some run, and hold that run's pipes open too.
+    holder = (
+        "import ctypes, sys; ctypes.windll.user32.GetDesktopWindow(); print(flush=True); sys.stdin.read()"
+    )
     client = subprocess.Popen(
-        python.command(["-I", "-S", "-c", "import sys; sys.stdin.read()"]),
+        python.command(["-I", "-S", "-c", holder]),
         cwd=python.prefix,
         env=python.environment(),
         stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
     atexit.register(_let_go, client)
+    assert client.stdout
+    client.stdout.readline()
 
 
 def _let_go(client: "subprocess.Popen[bytes]") -> None:
     client.kill()
-    client.communicate()
+    client.wait()
 
 
 def _end_group(leader: int) -> None:

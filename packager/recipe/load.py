@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from packaging.version import Version
+
 from packager.errors import InputError
 from packager.findings import Finding
 from packager.recipe.info import Policy, Target
@@ -38,7 +40,7 @@ def load_release(
 
     problems: list[Finding] = []
     chosen, selection = _targets(table.targets, places.get("targets", main_top), parts, targets, problems)
-    version = table.version.replace("{targets}", selection)
+    version = str(Version(table.version.replace("{targets}", selection)))
     written = {name: (t, top.at("sources", name)) for file, top in parts for name, t in file.sources.items()}
     release = Release(
         version=version,
@@ -89,13 +91,15 @@ def _release_table(parts: list[Part]) -> ReleaseTable:
 def _source(
     name: str, table: SourceTable, place: Place, version: str, kinds: Collection[str], problems: list[Finding]
 ) -> Source:
-    locations = {key: value for key, value in table if value is not None and key not in _SOURCE_OPTIONS}
+    locations = {
+        key: value for key, value in table if value is not None and key not in (*_SOURCE_OPTIONS, "optional")
+    }
     known = [*kinds, SAME_AS]
     unknown = [key for key in locations if key not in known]
     for key in unknown:
         hint = suggest(key, [*known, *_SOURCE_OPTIONS], "keys here")
         problems.append(place.at(key).problem(f"unknown key `sources.{name}.{key}`", hint))
-    if len(locations) != 1 and not unknown:
+    if not unknown and (len(locations) > 1 or not (locations or table.optional)):
         message = f"the source `{name}` has {len(locations) or 'no'} locations"
         problems.append(place.problem(message, f"give it exactly one of {', '.join(known)}"))
     kind, location = next(iter(locations.items()), ("", ""))

@@ -61,6 +61,8 @@ class SourceTable(Strict):
     """The scripts that come with packager."""
     same_as: values.SourceName | None = None
     """Another source, until `--source` replaces this one."""
+    optional: StrictBool = False
+    """It may have no location, and is then empty until `--source` gives it one."""
     sha256: values.Sha256 | None = None
     """The hash that the file must have."""
     member: values.Member | None = None
@@ -141,9 +143,9 @@ class WheelTable(Strict):
     """An SPDX expression."""
     urls: dict[values.Line, values.Line] = Field(default_factory=dict)
     """Links for its metadata, by label."""
-    requires: values.Requirements = ()
-    """The distributions that it needs."""
-    extras: dict[values.Distribution, values.Requirements] = Field(default_factory=dict)
+    requires: values.WheelRequirements = ()
+    """The distributions that it needs. One with {arch} is repeated for each target."""
+    extras: dict[values.Distribution, values.WheelRequirements] = Field(default_factory=dict)
     """Optional requirements, by the extra's name."""
     entry_points: dict[values.Line, dict[values.Line, values.Line]] = Field(default_factory=dict)
     """By group and name: console_scripts = { demo = "demo.cli:main" }."""
@@ -153,6 +155,10 @@ class WheelTable(Strict):
     """By default it follows from the platform and any extension modules."""
     init: values.Line | None = None
     """A file to ship as the package's __init__.py. The default one registers the DLL folder."""
+    dll_folders: values.Folders = ()
+    """Patterns for other packages' DLL folders in site-packages, to register at import."""
+    preload: values.Lines = ()
+    """DLLs in those folders to load at import, so that they win over System32's."""
     files: tuple[FilesTable, ...] = ()
     """What goes into the package."""
     vendor: Literal["shared", "delvewheel"] | None = None
@@ -175,8 +181,14 @@ class WheelTable(Strict):
             raise ValueError(f"an adopted wheel cannot have `{extra[0]}`", "`edit` changes its requirements")
         if not self.adopt and (extra := sorted(given & _ADOPTION_KEYS)):
             raise ValueError(f"`{extra[0]}` is for adopted wheels", 'add `adopt = "SOURCE"`, or remove it')
-        if not self.adopt and not self.package and (self.init or self.vendor or not self.files):
+        if (
+            not self.adopt
+            and not self.package
+            and (self.init or self.vendor or self.dll_folders or not self.files)
+        ):
             raise ValueError("it needs `package` or `adopt`", 'add `package = "..."`: where its files go')
+        if self.preload and not self.dll_folders:
+            raise ValueError("`preload` has no effect without `dll_folders`", "add the folders to look in")
         if self.search and not self.vendor:
             raise ValueError("`search` has no effect without `vendor`", 'add `vendor = "shared"`')
         return self

@@ -66,10 +66,13 @@ def _wheel_problems(release: Release) -> Iterator[Finding]:
         if (twin := first.setdefault(wheel.name, wheel)) is not wheel:
             message = f"the wheel `{table.name}` is already defined at {twin.place}"
             yield wheel.place.at("name").problem(message, "rename or remove one of them")
-        if wheel.init and owner is not wheel:
+        if table.version and "+" in table.version and "+" in release.version and "{version}" in table.version:
+            message = f"`{table.version}` would give {release.version} a second local part"
+            yield wheel.place.at("version").problem(message, "join the parts with a dot")
+        if (wheel.init or table.dll_folders) and owner is not wheel:
             message = f"{owner.table.name} owns the __init__.py of `{table.package}`"
-            yield wheel.place.at("init").problem(
-                message, "move `init` to the first wheel that names the package"
+            yield wheel.place.at("init" if wheel.init else "dll_folders").problem(
+                message, "move `init` and `dll_folders` to the first wheel that names the package"
             )
         elif wheel.init and not wheel.init.is_file():
             message = f"there is no file {display_path(wheel.init)}"

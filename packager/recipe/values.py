@@ -81,9 +81,14 @@ def _version(text: str) -> str:
         raise ValueError(f"`{text}` is not a version", "write it like 1.2.3 or 1.2rc1+local") from None
 
 
-def _release_version(text: str) -> str:
-    # The targets are not known yet, and any of them would do here.
-    return _version(text.replace("{targets}", "xtargets")).replace("xtargets", "{targets}")
+def _version_with(name: str, example: str) -> AfterValidator:
+    """A version that still holds `{name}`, for which `example` stands in."""
+
+    def check(text: str) -> str:
+        normal = _version(text.replace(f"{{{name}}}", example))
+        return text if f"{{{name}}}" in text else normal
+
+    return AfterValidator(check)
 
 
 def _matching(pattern: str, what: str, example: str) -> AfterValidator:
@@ -99,7 +104,7 @@ def _requirement(text: str) -> str:
     from packaging.requirements import InvalidRequirement, Requirement
 
     try:
-        Requirement(text.replace("{version}", "1"))
+        Requirement(text.replace("{version}", "1").replace("{arch}", "gfx"))
     except InvalidRequirement:
         raise ValueError(f"`{text}` is not a requirement", "write it like numpy>=1.21") from None
     return text
@@ -132,6 +137,7 @@ Line = Annotated[str, AfterValidator(_line)]
 Lines = Annotated[tuple[Line, ...], _Many]
 Location = Annotated[Line, _placeholders("version")]
 Folder = Annotated[str, AfterValidator(lambda text: text and _line(text)), AfterValidator(_inner_path)]
+Folders = Annotated[tuple[Folder, ...], _Many]
 ArchFolder = Annotated[Folder, _placeholders("version", "arch")]
 ArchFolders = Annotated[tuple[ArchFolder, ...], _Many]
 Patterns = Annotated[
@@ -139,8 +145,8 @@ Patterns = Annotated[
 ]
 Architecture = Annotated[str, AfterValidator(parse_arch)]
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
-WheelVersion = Annotated[str, _Numeric, _placeholders(), AfterValidator(_version)]
-ReleaseVersion = Annotated[str, _Numeric, _placeholders("targets"), AfterValidator(_release_version)]
+WheelVersion = Annotated[str, _Numeric, _placeholders("version"), _version_with("version", "1")]
+ReleaseVersion = Annotated[str, _Numeric, _placeholders("targets"), _version_with("targets", "all")]
 ValueName = Annotated[str, _matching(r"(?!(version|arch|targets)$)\w+", "a free name", "rocm_version")]
 Value = Annotated[Line, _Numeric]
 Member = Annotated[Location, AfterValidator(_inner_path)]
@@ -173,4 +179,7 @@ Sha256 = Annotated[
     str, _Lower, _matching(r"[0-9a-f]{64}", "a SHA-256", "the 64 digits that sha256sum prints")
 ]
 Requirements = Annotated[tuple[Annotated[Location, AfterValidator(_requirement)], ...], _Many]
+WheelRequirements = Annotated[
+    tuple[Annotated[Line, _placeholders("version", "arch"), AfterValidator(_requirement)], ...], _Many
+]
 License = Annotated[str, AfterValidator(_license)]

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -31,10 +32,10 @@ _NOTICE = f"""{MARKER}
 
 This folder is a stand-in that `packager sample` compiled. It is not AMD's HIP EP and holds none of
 AMD's code. Its libraries have the real names and load one another as the real ones do, but they
-compute on the CPU. Only the files in wheels/ are real: ONNX Runtime and its GenAI library, from PyPI.
+compute on the CPU. Only wheels/ and bin/onnxruntime* are real: ONNX Runtime and GenAI, from PyPI.
 """
 _LICENSE = """The stand-in files in bin/ and lib/ are part of packager, and come under its MIT licence.
-The wheels in wheels/ carry their own licences.
+The wheels in wheels/, and the DLLs copied from them, carry their own licences.
 """
 _STATIC_LIBRARIES = ("libcmt.lib", "libcpmt.lib", "msvcrt.lib", "oldnames.lib")
 _GENERATOR = (
@@ -99,6 +100,9 @@ def write_payload(
     (folder / "wheels").mkdir(exist_ok=True)
     for wheel in wheels:
         shutil.copyfile(wheel, folder / "wheels" / wheel.name)
+        with zipfile.ZipFile(wheel) as archive:
+            for name in (name for name in archive.namelist() if name.endswith(".dll")):
+                write_atomically(folder / "bin" / Path(name).name, archive.read(name))
 
 
 def _is_windows(platform: str) -> bool:
@@ -118,7 +122,10 @@ def _write_bin(folder: Path, variant: Variant, windows: bool) -> None:
     if variant.fusion_patterns:
         write_atomically(folder / "HipFusionPatterns.pdl.mlir", f"// {MARKER}\nmodule {{}}\n".encode())
     if windows:
-        toolchain.build_dll(folder / "model_benchmark.exe", sections={".sample": MARKER.encode()})
+        imports = {"onnxruntime-genai.dll": ["OgaCreateModel"]}
+        toolchain.build_dll(
+            folder / "model_benchmark.exe", imports=imports, sections={".sample": MARKER.encode()}
+        )
 
 
 def _write_lib(folder: Path, variant: Variant) -> None:

@@ -23,6 +23,8 @@ class SourceRequest:
     """The folder that a relative location starts at."""
     python: str
     platform: str
+    indexes: Sequence[str]
+    """The release's extra package indexes."""
     sha256: str | None
     """The hash that packager will demand of the file."""
     refresh: bool
@@ -74,7 +76,9 @@ def _url(request: SourceRequest) -> Path:
 def _pypi(request: SourceRequest) -> Path:
     from packager.sources.pypi import fetch_wheel
 
-    return fetch_wheel(request.location, request.python, request.platform, request.progress)
+    return fetch_wheel(
+        request.location, request.python, request.platform, request.progress, indexes=request.indexes
+    )
 
 
 def _env(request: SourceRequest) -> list[Path]:

@@ -83,11 +83,11 @@ class Sources:
         if source.name not in self._fetched:
             release = self._release
             request = SourceRequest(
-                *(source.location, source.base, release.python, release.platform),
+                *(source.location, source.base, release.python, release.platform, release.indexes),
                 *(source.sha256, self._refresh, is_offline(), self._progress),
             )
             with _blaming(source):
-                found = source_kinds()[source.kind].fetch(request)
+                found = source_kinds()[source.kind].fetch(request) if source.kind else []
                 if source.sha256:
                     _check_hash(found, source.sha256)
                 if source.member:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 from packaging.metadata import Metadata
 
 from tests.support.project import EVERYTHING, codes, members
@@ -52,3 +55,37 @@ def test_the_recipes_size_budget_stops_the_build(project):
     )
     assert codes(project.try_build("--json")) == ["size-limit"]
     assert list(project.out.iterdir()) == []
+
+
+def test_extras_entry_points_and_files_at_the_wheels_top(project):
+    project.file("tool.py")
+    keys = 'extras = { gpu = ["cupy"] }\nentry_points = { console_scripts = { tool = "tool:main" } }'
+    project.recipe(EVERYTHING.replace('package = "demo"', keys))
+    project.build()
+    assert [name for name in members(project.wheel()) if ".dist-info" not in name] == ["tool.py"]
+    assert "Requires-Dist: cupy; extra == 'gpu'" in project.metadata()
+    assert "[console_scripts]\ntool = tool:main" in project.metadata(file="entry_points.txt")
+
+
+def test_values_are_substituted_and_can_be_set(project):
+    project.file("sdk-7/a.txt")
+    project.file("sdk-8/b.txt")
+    wheel = EVERYTHING.replace("package", 'requires = ["sdk=={sdk}"]\npackage')
+    project.recipe(wheel + 'root = "sdk-{sdk}"\n[values]\nsdk = 7\n')
+    project.build("--set", "sdk=8")
+    assert (list(project.shipped()), "sdk==8" in project.metadata()) == (["demo/b.txt"], True)
+    assert "did you mean `sdk`" in project.try_build("--set", "skd=8").stderr
+
+
+def test_dll_folders_are_registered_after_the_docstring_and_stay_text(project):
+    project.file(
+        "__init__.py", b'"""Doc."""\r\nfrom __future__ import annotations\r\n@staticmethod\r\ndef f(): ...'
+    )
+    odd = 'it\'s "odd"]; raise SystemExit #/bin'
+    project.recipe(EVERYTHING.replace("package", f"dll_folders = ['''{odd}''']\npackage"))
+    project.build()
+    script = "import demo; print(demo.__doc__, demo._dll_folders.FOLDERS[0])"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env={"PYTHONPATH": str(project.wheel())}, text=True
+    )
+    assert printed.strip() == f"Doc. {odd}"

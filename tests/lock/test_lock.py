@@ -130,4 +130,4 @@ def test_offline_uses_the_cache_and_never_the_network(project, index):
         assert url not in lock(project, source)[1]
         project.build(source, "--offline", "--locked", "--with-dependencies")
     assert asked == ["/a.txt"]
-    assert "dependencies/colours-1.0-py3-none-any.whl" in members(project.out / "demo_1.0_offline.zip")
+    assert "wheels/colours-1.0-py3-none-any.whl" in members(project.out / "demo_1.0_offline.zip")

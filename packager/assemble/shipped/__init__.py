@@ -1,0 +1,1 @@
+"""Modules that are copied into built wheels, and never imported by packager."""
