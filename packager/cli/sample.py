@@ -30,5 +30,6 @@ def run(args: argparse.Namespace) -> int:
         sizes.setdefault(f"{top}/" if below else top, []).append(path.stat().st_size)
     rows = [(name, str(len(files)), format_size(sum(files))) for name, files in sizes.items()]
     print_table(("Path", "Files", "Size"), rows, right=(1, 2))
-    print(printable(f"\nWrote a stand-in to {args.folder}. It is not AMD's EP, and it computes on the CPU."))
+    print()
+    print(printable(f"Wrote a stand-in to {args.folder}. It is not AMD's EP, and it computes on the CPU."))
     return 0

@@ -1,0 +1,77 @@
+"""packager itself, run by Windows Python under Wine."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from packager.sources.dependencies import fetch_dependencies
+from tests.support.installers import UV, install_for_windows
+from tests.support.project import snapshot
+
+pytestmark = pytest.mark.wine
+
+ROOT = Path(__file__).parents[2]
+WAIVERS = [f"--waive={name}=No GPU" for name in ("strix-halo", "strix-point", "krackan-point", "gpt2")]
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory, sample_payload):
+    folder = tmp_path_factory.mktemp("windows") / "release café"
+    shutil.copytree(sample_payload, folder / "payload")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def windows(wine_python, work):
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    site = install_for_windows(UV, fetch_dependencies([], needed, "3.14", "win_amd64"), work.parent / "site")
+    env = {
+        "PYTHONPATH": ";".join(map(wine_python.windows_path, (ROOT, site))),
+        "PYTHONPYCACHEPREFIX": wine_python.windows_path(work.parent / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PACKAGER_CACHE_DIR": wine_python.windows_path(work / "cache"),
+    }
+
+    def run(*args, status=0, before=""):
+        script = f"{before}\nfrom packager.cli.main import main\nraise SystemExit(main())"
+        done = wine_python.run(["-c", script, *args], cwd=work, env=env)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def build(windows):
+    def run(*args, **options):
+        return windows("build", "--release", "0.5.1", "--source", "hipep=.\\payload\\", "--out", "out", *args, **options)
+
+    run()
+    return run
+
+
+def test_the_build_has_the_same_bytes_as_on_this_machine(build, work, sample_release):
+    assert "is up to date" in build().stderr
+    ours = snapshot(sample_release.parent)
+    assert snapshot(work / "out") == {name: data for name, data in ours.items() if not name.startswith("evidence/")}
+
+
+def test_an_open_file_stops_a_rebuild_and_leaves_the_release_whole(build, work, sample_release):
+    before = snapshot(work / "out")
+    done = build("--fast", status=3, before=f"held = open('out/{sample_release.name}', 'rb')")
+    assert "close the programs" in done.stderr
+    assert snapshot(work / "out") == before
+
+
+def test_audit_and_publish_to_a_folder(windows, build, work, sample_release):
+    archive = f"out\\{sample_release.name}"
+    assert len(json.loads(windows("audit", archive, "--json").stdout)["coverage"]) == 2
+    for state in ("uploaded", "present"):
+        assert state in windows("publish", archive, "--to", "dir:site\\python", *WAIVERS).stdout
+    assert (work / "site/python" / sample_release.name).read_bytes() == sample_release.read_bytes()
+    assert b"\\" not in (work / "site/python/simple/onnxruntime-ep-hip/index.html").read_bytes()
+    assert not list(work.rglob(".packager*"))
+    assert "Freed" in windows("cache", "--clear").stdout
