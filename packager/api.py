@@ -17,10 +17,7 @@ from packager.errors import CheckError, InputError, MachineError, PackagerError
 from packager.findings import Finding, has_errors
 from packager.lab import local, ssh
 from packager.lab import verify as lab_verify
-from packager.lab.evidence import default_evidence_folder
-from packager.lab.hosts import read_lab
-from packager.lab.job import open_release
-from packager.lab.suite import DEFAULT_SUITE, find_suite, named_suite
+from packager.lab.request import Request
 from packager.lab.verify import Outcome
 from packager.plugins import Hook, provided_with_origin
 from packager.progress import SILENT, Progress
@@ -87,27 +84,27 @@ def verify(
     *,
     models: Sequence[Path] = (),
     image: Path | None = None,
+    target: str | None = None,
     wine: bool = False,
     lab: Path | None = None,
     suite: str | None = None,
+    baselines: Sequence[Path] = (),
     evidence: Path | None = None,
     progress: Progress = SILENT,
 ) -> Outcome:
     """Run a release on this machine, or on the hosts in `lab`. A failed run is returned, not raised."""
-    if lab and (models or image or wine):
-        raise InputError("`models`, `image` and `wine` do not go with `lab`", "each host names its own")
-    info = open_release(archive)
-    return lab_verify.verify(
+    request = Request(
         archive,
-        info,
-        read_lab(lab, info)
-        if lab
-        else [lab_verify.this_machine(info, models=models, image=image, wine=wine)],
-        find_suite(suite) if suite else named_suite(info.suite or DEFAULT_SUITE),
-        evidence or default_evidence_folder(archive),
-        resume=bool(lab),
-        progress=progress,
+        models,
+        image,
+        target,
+        wine=wine,
+        lab=lab,
+        suite=suite,
+        baselines=baselines,
+        evidence=evidence,
     )
+    return lab_verify.verify(request, progress)
 
 
 def plugins() -> tuple[Plugin, ...]:

@@ -27,7 +27,7 @@ def run_findings(runs: Iterable[Evidence]) -> list[Finding]:
 
 
 def exit_status(runs: Iterable[Evidence]) -> int:
-    statuses = {run.status for run in runs}
+    statuses = {run.status for run in runs} or {"not run"}
     return 1 if "failed" in statuses else 3 if "not run" in statuses else 0
 
 

@@ -2,15 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packager.cli.output import counted, print_findings, print_json, printable
-from packager.errors import InputError
 from packager.files import display_path
-
-if TYPE_CHECKING:
-    from packager.lab.hosts import Host
-    from packager.recipe.info import ReleaseInfo
 
 EXAMPLES = (
     "packager verify wheelhouse/0.5.1+sample/hipep_0.5.1+sample_windows_python.zip --wine",
@@ -42,25 +36,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from packager.cli.progress import stderr_progress
     from packager.cli.results import exit_status, print_results, results_json, run_findings
-    from packager.lab.evidence import default_evidence_folder
-    from packager.lab.job import open_release
-    from packager.lab.suite import DEFAULT_SUITE, find_suite, named_suite
-    from packager.lab.verify import JUNIT_NAME, REPORT_NAME, read_baselines, verify
+    from packager.lab.request import Request
+    from packager.lab.verify import JUNIT_NAME, REPORT_NAME, verify
 
-    _check_usage(args)
-    info = open_release(args.archive)
-    suite = find_suite(args.suite) if args.suite else named_suite(info.suite or DEFAULT_SUITE)
-    folder = args.evidence or default_evidence_folder(args.archive)
-    outcome = verify(
-        args.archive,
-        info,
-        _hosts(args, info),
-        suite,
-        folder,
-        baselines=read_baselines(args.baseline),
-        resume=bool(args.lab) and not args.again,
-        progress=stderr_progress(),
+    names = ("archive", "image", "target", "python", "wine", "lab", "again", "suite", "evidence")
+    request = Request(
+        models=args.model, baselines=args.baseline, **{name: getattr(args, name) for name in names}
     )
+    outcome, folder = verify(request, stderr_progress()), request.folder
     findings = run_findings(outcome.runs)
     if args.json:
         files = {"evidence": folder, "report": folder / REPORT_NAME, "junit": folder / JUNIT_NAME}
@@ -74,25 +57,3 @@ def run(args: argparse.Namespace) -> int:
         report = printable(display_path(folder / REPORT_NAME))
         print(f"{passed} of {counted(len(outcome.runs), 'run')} passed. Report: {report}")
     return exit_status(outcome.runs)
-
-
-def _check_usage(args: argparse.Namespace) -> None:
-    for flag in ("model", "image", "python", "wine"):
-        if args.lab and getattr(args, flag):
-            raise InputError(f"--{flag} does not go with --lab", "each host in the lab file names its own")
-    if args.wine and args.python:
-        raise InputError("--python does not go with --wine", "Wine's Python is set up for you")
-
-
-def _hosts(args: argparse.Namespace, info: "ReleaseInfo") -> "list[Host]":
-    from packager.lab.hosts import read_lab, release_target
-    from packager.lab.verify import this_machine
-
-    if not args.lab:
-        given = {name: getattr(args, name) for name in ("image", "target", "python", "wine")}
-        return [this_machine(info, models=args.model, **given)]
-    target = release_target(args.target, info) if args.target else None
-    hosts = [host for host in read_lab(args.lab, info) if target in (None, host.target)]
-    if not hosts:
-        raise InputError(f"no host in {display_path(args.lab)} is {target}")
-    return hosts

@@ -105,7 +105,9 @@ def prepare_job(archive: LargeFile, info: ReleaseInfo, suite: Suite, progress: P
     """Fetch all that the host will install, so that it needs no network."""
     with tempfile.TemporaryDirectory(prefix="packager-") as scratch:
         wheels = _extract_wheels(archive.path, info, Path(scratch))
-        fetched = fetch_dependencies(wheels, [*info.helpers, "pip"], info.python, info.platform, progress)
+        fetched = fetch_dependencies(
+            wheels, [*info.helpers, "pip"], info.python, info.platform, progress, indexes=info.indexes
+        )
     files = [LargeFile(path, sha256_of(path)) for path in fetched]
     pip = next(file for file in files if file.path.name.startswith("pip-"))
     return Job(info, suite, archive, pip, tuple(file for file in files if file is not pip))

@@ -1,5 +1,6 @@
 """The transport to Windows OpenSSH and Linux hosts. Everything but the agent's start travels as files."""
 
+import hashlib
 import re
 import secrets
 import shlex
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 30
 _KEEPALIVE = {"keepalive_interval": 15, "keepalive_count_max": 4}
-_BATCH_NAME = "start.cmd"
 
 
 @hookimpl
@@ -107,7 +107,11 @@ async def _send_job(sftp: "SFTPClient", host: Host, job: Job, progress: Progress
     workdir = re.sub(r"^~/", "", host.workdir.replace("\\", "/") if job.is_for_windows else host.workdir)
     # Windows' SFTP server writes D:/lab as /D:/lab.
     root = f"/{workdir}" if job.is_for_windows and workdir[1:2] == ":" else workdir
-    missing = [file for file in job.large_files if not await _has(sftp, f"{root}/{_kept(file)}", file.path)]
+    missing = [
+        file
+        for file in job.large_files
+        if not await _has(sftp, f"{root}/{_kept(file)}", file.path.stat().st_size)
+    ]
     if missing:
         megabytes = sum(file.path.stat().st_size for file in missing) / 1e6
         progress.say(
@@ -116,20 +120,26 @@ async def _send_job(sftp: "SFTPClient", host: Host, job: Job, progress: Progress
     for file in missing:
         await _upload(sftp, file.path, f"{root}/{_kept(file)}")
 
-    folder = f"jobs/{secrets.token_hex(4)}"
-    python = host.python or job.default_python()
-    files = job.small_files(host, lambda file: f"../../{_kept(file)}")
-    if job.is_for_windows:
-        files[_BATCH_NAME] = _batch_file(python)
-    await _make_folders(sftp, f"{root}/{folder}")
-    for name, data in files.items():
-        async with sftp.open(f"{root}/{folder}/{name}", "wb") as stream:
-            await stream.write(data)
-    if job.is_for_windows:
-        # The same words work whether the host's shell is cmd.exe or PowerShell.
-        return "cmd /d /c " + f"{workdir}/{folder}/{_BATCH_NAME}".replace("/", "\\")
-    program = re.sub(r"^~/", "./", python[0])
-    return shlex.join([program, *python[1:], "-I", "--", f"{workdir}/{folder}/{AGENT_NAME}"])
+    name = secrets.token_hex(4)
+    await _make_folders(sftp, f"{root}/jobs/{name}")
+    for file_name, data in job.small_files(host, lambda file: f"../../{_kept(file)}").items():
+        await _write(sftp, f"{root}/jobs/{name}/{file_name}", data)
+    program, *arguments = host.python or job.default_python()
+    if not job.is_for_windows:
+        script = f"{workdir}/jobs/{name}/{AGENT_NAME}"
+        return shlex.join([re.sub(r"^~/", "./", program), *arguments, "-I", "--", script])
+    # It lies outside the job's folder, which could not be deleted while cmd.exe has a file in it open.
+    batch = _batch_file([program, *arguments])
+    batch_name = f"start-{hashlib.sha256(batch).hexdigest()[:8]}.cmd"
+    if not await _has(sftp, f"{root}/{batch_name}", len(batch)):
+        await _write(sftp, f"{root}/{batch_name}", batch)
+    # The same words work whether the host's shell is cmd.exe or PowerShell.
+    return "cmd /d /c " + f"{workdir}/{batch_name} jobs/{name}".replace("/", "\\")
+
+
+async def _write(sftp: "SFTPClient", remote: str, data: bytes) -> None:
+    async with sftp.open(remote, "wb") as stream:
+        await stream.write(data)
 
 
 def _kept(file: LargeFile) -> str:
@@ -139,14 +149,13 @@ def _kept(file: LargeFile) -> str:
 def _batch_file(python: Sequence[str]) -> bytes:
     # `py` takes its version switch only without quotes.
     words = [word if re.fullmatch(r"[\w.-]+", word) else f'"{word.replace("%", "%%")}"' for word in python]
-    # `exit` shares the line because the agent deletes this file, and cmd.exe reads a line at a time.
-    lines = ["@echo off", "chcp 65001 >nul <nul", f'{" ".join(words)} -I "%~dp0{AGENT_NAME}" & exit']
+    lines = ["@echo off", "chcp 65001 >nul <nul", f'{" ".join(words)} -I "%~dp0%1\\{AGENT_NAME}"']
     return "".join(f"{line}\r\n" for line in lines).encode()
 
 
-async def _has(sftp: "SFTPClient", remote: str, local: Path) -> bool:
+async def _has(sftp: "SFTPClient", remote: str, size: int) -> bool:
     """By name and size. The agent checks the hash."""
-    return await sftp.isfile(remote) and await sftp.getsize(remote) == local.stat().st_size
+    return await sftp.isfile(remote) and await sftp.getsize(remote) == size
 
 
 async def _make_folders(sftp: "SFTPClient", path: str) -> None:
@@ -172,7 +181,7 @@ async def _upload(sftp: "SFTPClient", local: Path, remote: str) -> None:
     partial = f"{remote}.{secrets.token_hex(4)}.partial"
     try:
         await sftp.put(local, partial, follow_symlinks=True, sparse=False)
-        if not await _has(sftp, remote, local):
+        if not await _has(sftp, remote, local.stat().st_size):
             await sftp.posix_rename(partial, remote)
     finally:
         with suppress(asyncssh.Error, OSError):

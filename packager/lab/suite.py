@@ -52,6 +52,8 @@ class Benchmark(Strict):
     def _check_prompt(self) -> Self:
         if self.kind == "vlm" and self.prompt_length != Benchmark.model_fields["prompt_length"].default:
             raise ValueError("the image decides a vlm prompt's length", "remove `prompt_length`")
+        if self.kind == "e2e" and self.max_length and self.max_length <= self.prompt_length:
+            raise ValueError("`max_length` leaves no room to generate", "make it larger than `prompt_length`")
         return self
 
     @property

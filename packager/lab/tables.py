@@ -62,7 +62,7 @@ def figure(value: float) -> str:
 
 
 def change(measure: Measure) -> str:
-    return f"{measure.median / measure.baseline - 1:+.0%}" if measure.baseline else ""
+    return f"{measure.median / measure.baseline - 1:+z.0%}" if measure.baseline else ""
 
 
 def _measure_cell(measure: Measure) -> str:

@@ -1,7 +1,6 @@
 """Runs an archive on all the hosts at once, and keeps what each one saw."""
 
 import asyncio
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +9,14 @@ from packager.errors import InputError, MachineError
 from packager.files import display_path, sha256_of, write_atomically
 from packager.lab import local, ssh
 from packager.lab.evidence import Evidence, Subject, load_evidence, save_evidence
-from packager.lab.hosts import Host, release_target
+from packager.lab.hosts import Host
 from packager.lab.html import html_report
-from packager.lab.job import Job, LargeFile, prepare_job
+from packager.lab.job import Job, LargeFile, open_release, prepare_job
 from packager.lab.junit import junit_xml
 from packager.lab.recorder import Recorder
+from packager.lab.request import Request
 from packager.lab.speed import judge_speed
-from packager.lab.suite import Suite
+from packager.lab.suite import DEFAULT_SUITE, Suite, find_suite, named_suite
 from packager.lab.transport import Transport, TransportError
 from packager.lab.verdict import Verdict, judge_subject
 from packager.plugins import provided
@@ -27,7 +27,6 @@ from packager.recipe.toml_file import suggest
 REPORT_NAME = "report.html"
 JUNIT_NAME = "junit.xml"
 _RETRY_DELAYS_SECONDS = (1, 4)
-_SAMPLE_MODELS = ("tiny-text-external", "tiny-vlm-qwen2_5_vl")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,68 +37,19 @@ class Outcome:
     """On all the evidence in the folder."""
 
 
-def this_machine(
-    info: ReleaseInfo,
-    *,
-    models: Sequence[Path] = (),
-    image: Path | None = None,
-    target: str | None = None,
-    python: str | None = None,
-    wine: bool = False,
-) -> Host:
-    """The host for a run here. A sample release gets the tiny models and the image that it is not given."""
-    local.check_platform(info, wine=wine)
-    for model in models:
-        if not (model / "genai_config.json").is_file():
-            problem = "has no genai_config.json" if model.is_dir() else "is not a folder"
-            hint = "give the folder of a model made for ONNX Runtime GenAI"
-            raise InputError(f"the model {display_path(model)} {problem}", hint)
-    if image and not image.is_file():
-        raise InputError(f"there is no image at {display_path(image)}")
-    if info.sample and not (models and image):
-        from packager.sample.models import cached_models
-
-        tiny = cached_models()
-        models, image = models or [tiny / name for name in _SAMPLE_MODELS], image or tiny / "image.png"
-    if not models:
-        raise InputError("no model was given", "add --model DIR for each model, and --image FILE for a VLM")
-    return Host(
-        name="wine" if wine else platform.node() or "localhost",
-        transport="wine" if wine else "local",
-        target=release_target(target, info) if target else None,
-        models=tuple(str(model.absolute()) for model in models),
-        image=str(image.absolute()) if image else None,
-        python=(python,) if python else (),
-    )
-
-
-def read_baselines(places: Sequence[Path]) -> tuple[Evidence, ...]:
-    for place in places:
-        if not any(run.status == "passed" for run in load_evidence(place)):
-            hint = "give the evidence folder of an earlier release, or one of its files"
-            raise InputError(f"the baseline {display_path(place)} holds no evidence of a passing run", hint)
-    return load_evidence(*places)
-
-
-def verify(
-    archive: Path,
-    info: ReleaseInfo,
-    hosts: Sequence[Host],
-    suite: Suite,
-    folder: Path,
-    *,
-    baselines: Sequence[Evidence] = (),
-    resume: bool = False,
-    progress: Progress = SILENT,
-) -> Outcome:
-    """Write each host's evidence and the reports to `folder`. With `resume`, earlier passes are kept."""
+def verify(request: Request, progress: Progress = SILENT) -> Outcome:
+    """Write each host's evidence and the reports to the request's folder. A failed run is not an error."""
+    archive, folder = request.archive, request.folder
+    info = open_release(archive)
+    suite = find_suite(request.suite) if request.suite else named_suite(info.suite or DEFAULT_SUITE)
+    hosts, baselines = request.hosts(info), request.read_baselines()
     transports = _transports_for(hosts)
     _check_request(info, suite, folder)
     file = LargeFile(archive, sha256_of(archive))
     subject = Subject.of(archive.name, file.sha256, info)
     earlier = load_evidence(folder)
     runs: dict[str, Evidence] = {}
-    for host in hosts if resume else ():
+    for host in hosts if request.lab and not request.again else ():
         if kept := _earlier_pass(host, subject, suite, earlier, baselines):
             progress.say(f"{host.name}: already passed; --again runs it anyway")
             runs[host.name] = kept

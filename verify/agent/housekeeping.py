@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from .job import Job
 
 _KEPT_FILE_SECONDS = 30 * 24 * 3600
+_LOCK_MARKER = "packager-lock-held"
 _ORPHAN_SECONDS = 8 * 24 * 3600
 
 
@@ -22,6 +24,7 @@ class GpuLock:
     def __init__(self) -> None:
         shared = os.environ.get("PROGRAMDATA") if sys.platform == "win32" else None
         path = Path(shared or tempfile.gettempdir(), "packager-gpu.lock")
+        self.name = f"{socket.gethostname()} {path}"
         # Linux refuses O_CREAT on another user's file in /tmp.
         self._file = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o666)
 
@@ -49,13 +52,22 @@ def remove_folder(folder: Path) -> None:
         time.sleep(0.3)
 
 
-def prune_host(job: Job) -> None:
-    """Forget the copies that no job has used for a month, and jobs that a power cut left behind."""
+def prune_host(job: Job, held: GpuLock) -> None:
+    """Forget the copies that no job has used for a month, and what killed jobs left behind."""
     if not job.archive.is_copy:
         return
+    # A job that took this lock before is dead. Others may be alive, on a host that shares the folder.
+    for marker in job.folder.parent.glob(f"*/{_LOCK_MARKER}"):
+        with suppress(OSError):
+            if marker.read_bytes() == os.fsencode(held.name):
+                remove_folder(marker.parent)
+    (job.folder / _LOCK_MARKER).write_bytes(os.fsencode(held.name))
     for file in job.inputs:
         with suppress(OSError):
             os.utime(file.path.parent)
+            for partial in file.path.parent.glob("*.partial"):  # From an upload that was cut.
+                if time.time() - partial.stat().st_mtime > 3600:
+                    partial.unlink()
     for folder, pattern, seconds in (
         (job.archive.path.parent.parent, "[0-9a-f]" * len(job.archive.path.parent.name), _KEPT_FILE_SECONDS),
         (job.folder.parent, "[0-9a-f]" * len(job.folder.name), _ORPHAN_SECONDS),

@@ -21,8 +21,9 @@ _STAND_IN = "packager sample stand-in"
 def check_archive(session: Session) -> bool:
     job = session.job
     with session.step("archive", job.limit("check") + job.limit("queue")) as step:
-        _wait_for_gpu(session)
-        prune_host(job)
+        lock = _wait_for_gpu(session)
+        step.started, step.limit = time.monotonic(), job.limit("check")
+        prune_host(job, lock)
         for file in job.inputs:
             _check_hash(file)
         with zipfile.ZipFile(job.archive.path) as archive:
@@ -33,10 +34,10 @@ def check_archive(session: Session) -> bool:
     return step.passed
 
 
-def _wait_for_gpu(session: Session) -> None:
+def _wait_for_gpu(session: Session) -> GpuLock:
     lock, seconds = GpuLock(), session.job.limit("queue")
     if lock.take():
-        return
+        return lock
     session.tell("waiting")
     deadline = time.monotonic() + seconds
     while not lock.take():
@@ -45,6 +46,7 @@ def _wait_for_gpu(session: Session) -> None:
                 "gpu-busy", f"another job still had the GPU after {seconds:g} s", status="not run"
             )
         time.sleep(0.2)
+    return lock
 
 
 def _check_hash(file: Input) -> None:
@@ -134,7 +136,9 @@ def install(session: Session) -> bool:
         pip = [job.python, job.pip.path / "pip", "--disable-pip-version-check", "--no-cache-dir"]
         options = ["--no-index", "--no-compile", "--no-warn-script-location", "--progress-bar=off"]
         files = [*wheels, *(file.path for file in job.dependencies)]
-        installed = session.run(step, [*pip, "install", *options, *files, *job.release["helpers"]])
+        # As URLs, since pip reads a `;` in a path as the start of a marker.
+        wanted = [*(file.as_uri() for file in files), *job.release["helpers"]]
+        installed = session.run(step, [*pip, "install", *options, *wanted])
         check_exit("pip", *installed, code="install-failed")
         step.observed = {"wheels": [file.name for file in files]}
         step.summary = f"{len(wheels)} wheels and {len(job.dependencies)} dependencies, offline"

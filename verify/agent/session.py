@@ -107,7 +107,8 @@ class Session:
         child.end()
         with self._leaving:  # What `leave` ended did not crash, and must not be reported so.
             stdout, stderr = child.output()
-        shown = " ".join(f'"{word}"' if " " in word else word for word in words)
+        settings = [f"{name}={value}" for name, value in (variables or {}).items()]
+        shown = " ".join(f'"{word}"' if " " in word else word for word in (*settings, *words))
         step.log += "\n".join(filter(None, (f"$ {shown}", _as_shown(stdout), _as_shown(stderr)))) + "\n"
         if status is None:
             raise _overrun(step)

@@ -88,7 +88,8 @@ def _prove(session: Session, model: UserModel, view: Path) -> bool:
         diagnosis.raise_first_error(lambda code: code not in JUDGED_HERE)
         placement.observed = diagnosis.observed["model"]["placement"]
         placement.summary = judge_placement(placement.observed["decoder"], thresholds["min_provider_share"])
-    if not placement.observed:
+    # Where the provider ran nothing, the CPU would only agree with itself.
+    if not (placement.observed and placement.observed["decoder"]["nodes"]):
         return False
     with session.step("agreement", limit, model=model.name) as agreement:
         agreement.observed = diagnosis.observed["model"]["agreement"] or {}

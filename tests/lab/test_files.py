@@ -1,0 +1,78 @@
+"""Suites and lab files, as people write and save them."""
+
+import pytest
+
+from packager.errors import InputError
+from packager.lab.hosts import read_lab
+from packager.lab.suite import find_suite
+from tests.support.lab import QUICK_SUITE, release_info
+
+LAB = """schema = 1
+[defaults]
+models = ['D:\\modèles\\llama']
+env = { A = "1" }
+[hosts.one]
+target = "Strix Halo"
+python = 'C:\\Program Files\\Python314\\python.exe'
+env = { B = "2" }
+[hosts.two]
+target = "GFX1150"
+models = "other"
+known_hosts = "keys"
+"""
+
+
+def problems(error):
+    return [
+        (finding.path.rpartition(":")[2], f"{finding.message} {finding.hint}")
+        for finding in error.value.findings
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_lab_file_with_defaults(tmp_path, encoding):
+    (tmp_path / "keys").touch()
+    (tmp_path / "lab.toml").write_text(LAB, encoding=encoding, newline="\r\n")
+    one, two = read_lab(tmp_path / "lab.toml", release_info())
+    assert (one.target, one.models, one.env) == ("strix-halo", ("D:\\modèles\\llama",), {"A": "1", "B": "2"})
+    assert one.python == ("C:\\Program Files\\Python314\\python.exe",)
+    assert (two.target, two.models, two.known_hosts) == ("strix-point", ("other",), str(tmp_path / "keys"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ('"Strix Halo"', '"strix-hallo"', "6", "did you mean `strix-halo`"),
+        ('target = "Strix Halo"', "", "5", "has no `target`"),
+        ("python =", "pyton =", "7", "did you mean `python`"),
+        ('"other"', '"D:\\new"', "11", "a backslash is an escape"),
+        ('"keys"', '"absent"', "12", "is not a file"),
+        ('env = { B = "2" }', "workdir = 'D:/a & b'", "8", "must be a plain path"),
+    ],
+)
+def test_a_mistake_in_a_lab_file_is_named_with_its_line(tmp_path, old, new, line, words):
+    (tmp_path / "keys").touch()
+    (tmp_path / "lab.toml").write_text(LAB.replace(old, new), encoding="utf-8")
+    with pytest.raises(InputError) as error:
+        read_lab(tmp_path / "lab.toml", release_info())
+    ((found_line, text),) = problems(error)
+    assert found_line == line and words in text
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("schema = 1\nbenchmarks = []", "at least 1"),
+        (QUICK_SUITE + "[thresholds]\nmin_provider_share = 0", "greater than 0"),
+        (QUICK_SUITE + "[thresholds]\nmin_agreement = 60", "less than or equal to 1"),
+        (QUICK_SUITE + "floors.min_tokens_per_second = nan", "bad value"),
+        (QUICK_SUITE + QUICK_SUITE.removeprefix("schema = 1"), "given twice"),
+        (QUICK_SUITE.replace("e2e", "vlm"), "the image decides"),
+        (QUICK_SUITE + "max_length = 8", "no room"),
+    ],
+)
+def test_a_suite_that_could_not_fail_or_run_is_refused(tmp_path, text, words):
+    (tmp_path / "suite.toml").write_text(text)
+    with pytest.raises(InputError) as error:
+        find_suite(str(tmp_path / "suite.toml"))
+    assert words in problems(error)[0][1]

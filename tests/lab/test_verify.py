@@ -1,0 +1,226 @@
+"""`packager verify` on this machine, with the real runtimes and the stand-in provider."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+from xml.etree import ElementTree
+
+import pytest
+from filelock import FileLock
+
+from packager.files import sha256_of
+from packager.lab.evidence import load_evidence
+from tests.support.cli import PACKAGER
+from tests.support.lab import QUICK_SUITE, causes, processes_under, repack
+from tests.support.sshd import wait_until
+
+UPSTREAM_STYLE_SCRIPT = """
+import argparse, json, os
+parser = argparse.ArgumentParser()
+for flag in ("-i", "-l", "-g", "-w", "-r", "-pm", "-o"):
+    parser.add_argument(flag)
+args = parser.parse_args()
+assert "HIPDNN_EP_STRICT" not in os.environ and "HIPDNN_EP_PERF" not in os.environ
+metrics = {"token_generation_throughput_tps": 40, "prompt_processing_latency_ms": 2, "sampling_latency_ms": 1}
+if args.l == "8":
+    json.dump([{"config": {"prompt_length": 13}, "metrics": metrics}], open(args.o, "w"))
+"""
+HANGING_SCRIPT = """
+import subprocess, sys
+print("begun", flush=True)
+subprocess.run([sys.executable, "-c", "import time; time.sleep(600)"])
+"""
+
+
+def snapshot(folder):
+    return {
+        path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def test_the_guide_suite_passes_as_a_rehearsal(verify, native_release, models, tmp_path, scratch):
+    own = tmp_path / "my modèles"
+    shutil.copytree(models / "tiny-text-external", own / "text")
+    shutil.copytree(models / "tiny-vlm-gemma3", own / "vlm")
+    config = own / "text" / "genai_config.json"
+    config.write_text(config.read_text(), encoding="utf-16")
+    before = snapshot(own)
+
+    result = verify("--model", own / "text", "--model", own / "vlm", suite=None)
+
+    assert result.returncode == 0, result
+    assert snapshot(own) == before
+    assert [path.name for path in scratch.iterdir()] == ["packager-gpu.lock"]
+    (evidence,) = load_evidence(tmp_path / "evidence")
+    assert (evidence.target, evidence.status, evidence.kind) == ("strix-halo", "passed", "rehearsal")
+    assert (evidence.archive.sha256, evidence.suite.name) == (sha256_of(native_release), "guide")
+    checks = {(check.step, check.model): check for check in evidence.checks}
+    assert "AMDGPUExecutionProvider" in checks["placement", "vlm"].observed["decoder"]["providers"]
+    assert checks["benchmark", "text"].observed["config"]["tokens_generated"] == 128
+    assert checks["benchmark", "text"].observed["metrics"]["token_generation_throughput_tps"] > 0
+    assert checks["benchmark", "vlm"].observed["summary"]["total_runs"] == 5
+    assert "Device: AMDGPU" in checks["benchmark", "vlm"].log
+    assert checks["placement", "text"].log.startswith("$ HIPDNN_EP_STRICT=1 ")
+    assert "a venv" in checks["install", None].log
+    assert [target["verified"] for target in result.json()["targets"]] == [False] * 3
+    junit = ElementTree.parse(result.json()["junit"]).getroot()
+    assert [junit.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["15", "0", "0", "0"]
+    assert "Device: AMDGPU" in (tmp_path / "evidence" / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_provider_that_runs_nothing_fails_and_so_does_a_missing_model(verify, models):
+    result = verify("--model", models / "tiny-text", suite=None, PACKAGER_SAMPLE_FAULT="idle")
+    assert result.returncode == 1
+    expected = [("benchmark", "model-missing"), ("numbers", "provider-idle"), ("placement", "provider-idle")]
+    assert causes(result) == expected
+    assert not any(check["measures"] for check in result.json()["runs"][0]["checks"])
+
+
+@pytest.mark.parametrize(
+    ("gpus", "args", "words"),
+    [("gfx1103", (), "which is no target"), ("gfx1151", ("--target", "Strix Point"), "not strix-point")],
+)
+def test_a_wrong_gpu_fails(verify, gpus, args, words):
+    result = verify(*args, PACKAGER_SAMPLE_GPUS=gpus)
+    assert (result.returncode, causes(result)) == (1, [("machine", "gpu-wrong")])
+    assert words in result.json()["findings"][0]["message"]
+
+
+def test_a_zip_that_disagrees_with_its_checksum_is_refused(verify, native_release, tmp_path):
+    changed = repack(native_release, tmp_path / "out", {"metrics.py": ""})
+    (tmp_path / "out" / "SHA256SUMS").write_text(f"{sha256_of(native_release)}  {changed.name}\n")
+    result = verify(archive=changed)
+    assert result.returncode == 1 and "has changed" in result.stderr
+
+
+def test_a_wheel_swapped_inside_the_zip_is_refused(verify, native_release, tmp_path):
+    wheel = next(name for name in zipfile.ZipFile(native_release).namelist() if "ep_hip" in name)
+    result = verify(archive=repack(native_release, tmp_path / "out", {wheel: "other"}))
+    assert result.returncode == 1 and "has another SHA-256" in result.stderr
+    assert not load_evidence(tmp_path / "evidence")
+
+
+def test_a_job_waits_for_the_gpu_and_is_no_pass_if_it_never_gets_it(verify, scratch):
+    with FileLock(scratch / "packager-gpu.lock"):
+        result = verify(suite=QUICK_SUITE + "[time_limits]\nqueue = 0.3\n")
+    assert (result.returncode, causes(result)) == (3, [("archive", "gpu-busy")])
+    assert "waiting for another job" in result.stderr
+
+
+def test_a_python_that_is_not_there_is_named(verify, tmp_path):
+    result = verify("--python", tmp_path / "python")
+    assert (result.returncode, causes(result)) == (3, [("archive", "python-missing")])
+
+
+@pytest.mark.parametrize(
+    ("args", "facts", "words"),
+    [
+        (("--model", "nowhere"), {}, "is not a folder"),
+        (("--target", "strix-hallo"), {}, "did you mean `strix-halo`"),
+        (("--baseline", "nowhere"), {}, "holds no evidence"),
+        (("--lab", "lab.toml", "--wine"), {}, "does not go with --lab"),
+        (("--wine",), {}, "--wine runs Python 3.14"),
+        ((), {"sample": False}, "no model was given"),
+        ((), {"platform": "win_amd64"}, "add --wine"),
+    ],
+)
+def test_a_bad_request_runs_nothing(verify, native_release, tmp_path, args, facts, words):
+    result = verify(
+        *args, archive=repack(native_release, tmp_path / "out", **facts) if facts else native_release
+    )
+    assert result.returncode == 2 and words in result.stderr, result
+    assert not load_evidence(tmp_path / "evidence")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "limits", "expected"),
+    [
+        ("wrong-numbers", "", [("numbers", "numbers-wrong"), ("agreement", "numbers-wrong")]),
+        ("crash", "", [("doctor", "run-crashed")]),
+        ("hang", "[time_limits]\ncheck = 4\n", [("doctor", "run-hung")]),
+    ],
+)
+def test_a_faulty_provider_fails_with_its_cause(verify, models, scratch, fault, limits, expected):
+    result = verify("--model", models / "tiny-text", suite=QUICK_SUITE + limits, PACKAGER_SAMPLE_FAULT=fault)
+    assert (result.returncode, causes(result)) == (1, expected)
+    assert not processes_under(scratch)
+
+
+@pytest.mark.slow
+def test_a_slowdown_fails_against_the_baseline(verify, models, tmp_path):
+    assert verify("--model", models / "tiny-text").returncode == 0
+    result = verify(
+        "--model", models / "tiny-text", "--baseline", tmp_path / "evidence", PACKAGER_SAMPLE_FAULT="slow"
+    )
+    assert (result.returncode, causes(result)) == (1, [("speed", "too-slow")])
+    assert [run.status for run in load_evidence(tmp_path / "evidence")] == ["passed", "failed"]
+
+
+@pytest.mark.slow
+def test_other_scripts_are_read_and_an_unmarked_stand_in_is_seen(
+    verify, native_release, models, driver_folder, tmp_path
+):
+    archive = repack(
+        native_release, tmp_path / "out", {"benchmark_e2e.py": UPSTREAM_STYLE_SCRIPT}, sample=False
+    )
+    silent = '[[benchmarks]]\nkind = "e2e"\nprompt_length = 9\n'
+    variables = {"LD_LIBRARY_PATH": driver_folder, "HIPDNN_EP_PERF": 1, "HSA_OVERRIDE_GFX_VERSION": "11.5.1"}
+    result = verify("--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + silent, **variables)
+    assert causes(result) == [("benchmark", "results-invalid")]
+    (evidence,) = load_evidence(tmp_path / "evidence")
+    (speed,) = (check for check in evidence.checks if check.step == "speed")
+    assert [measure.median for measure in speed.measures] == [40, 13 * 2 + 1]
+    assert evidence.machine.stand_in and evidence.machine.arch_override == "11.5.1"
+
+
+@pytest.mark.slow
+def test_a_hanging_benchmark_is_ended_with_what_it_started(verify, native_release, models, tmp_path, scratch):
+    archive = repack(native_release, tmp_path / "out", {"benchmark_e2e.py": HANGING_SCRIPT})
+    result = verify(
+        "--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + "[time_limits]\nmodel = 6\n"
+    )
+    assert (result.returncode, causes(result)) == (1, [("benchmark", "run-hung")])
+    assert "begun" in load_evidence(tmp_path / "evidence")[0].checks[-1].log
+    assert not processes_under(scratch)
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_nothing_behind(native_release, tmp_path, scratch, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    command = [*PACKAGER, "verify", native_release, "--evidence", tmp_path / "evidence"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as controller:
+        wait_until(lambda: any("pip" in line for line in processes_under(scratch)))
+        controller.send_signal(signal.SIGINT)
+        assert controller.communicate()[1].endswith("interrupted\n")
+    assert controller.returncode == 130
+    assert not processes_under(scratch)
+    assert [path.name for path in scratch.iterdir()] == ["packager-gpu.lock"]
+    assert not load_evidence(tmp_path / "evidence")
+
+
+def test_a_plugin_provides_a_transport(verify, models, tmp_path):
+    plugins = tmp_path / "plugins"
+    (plugins / "demo-1.dist-info").mkdir(parents=True)
+    (plugins / "demo-1.dist-info" / "METADATA").write_text("Name: demo\nVersion: 1\n")
+    (plugins / "demo-1.dist-info" / "entry_points.txt").write_text("[packager]\ndemo = demo\n")
+    (plugins / "demo.py").write_text(
+        "from packager.lab.transport import Transport, TransportError\n"
+        "from packager.plugins import hookimpl\n"
+        "async def run(host, job, receive, progress):\n"
+        "    raise TransportError('asleep', host.options['why'])\n"
+        "@hookimpl\n"
+        "def packager_transports():\n"
+        "    return [Transport('demo', run)]\n"
+    )
+    (tmp_path / "lab.toml").write_text(
+        'schema = 1\n[defaults]\ntarget = "gfx1151"\nmodels = "m"\ntransport = "demo"\n'
+        '[hosts.a]\noptions = {why = "it sleeps"}\n[hosts.b]\n'
+        f'[hosts.c]\ntransport = "local"\npython = {json.dumps([sys.executable, "-c", "exit(1)"])}\n'
+    )
+    result = verify("--lab", tmp_path / "lab.toml", PYTHONPATH=plugins)
+    assert [code for _, code in causes(result)] == ["asleep", "environment-failed", "agent-failed"]
+    assert result.returncode == 3 and result.json()["findings"][0]["message"] == "it sleeps"
