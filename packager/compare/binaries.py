@@ -110,7 +110,9 @@ def _promised(file: InstalledFile, symbols: Iterable[str], side: Installation) -
 def _public(file: InstalledFile, symbols: Iterable[str]) -> list[str]:
     """Those that code outside the release can be expected to use."""
     facts = _facts(file)
-    if any(name.startswith("PyInit_") for name in (*symbols, *_exports(facts))):
+    is_module = any(name.startswith("PyInit_") for name in (*symbols, *_exports(facts)))
+    # One that is called .dll, as pywin32's are, is also there to be linked with.
+    if is_module and not file.name.lower().endswith(".dll"):
         return [symbol for symbol in symbols if symbol.startswith("PyInit_")]
     is_vendored = any(part.endswith(_PRIVATE_FOLDERS) for part in file.folder.split("/"))
     is_program = (facts.pe and not facts.pe.is_dll) or (facts.elf and facts.elf.is_program)
@@ -131,12 +133,7 @@ def _lost(old: FileFacts, new: FileFacts) -> tuple[str, ...]:
     lost = sorted(set(_exports(old)) - set(_exports(new)))
     if old.pe and new.pe:
         # The linker numbers named exports afresh each time. Only a nameless one is known by its ordinal.
-        before, after = (max(len(pe.ordinals) - len(pe.exports), 0) for pe in (old.pe, new.pe))
-        gone = sorted(set(old.pe.ordinals) - set(new.pe.ordinals))
-        if not old.pe.exports or (before - after == len(gone) and not lost):
-            lost += (f"ordinal {number}" for number in gone)
-        elif before > after:
-            lost.append(f"{before - after} of those with only an ordinal")
+        lost += (f"ordinal {number}" for number in sorted(set(old.pe.unnamed) - set(new.pe.ordinals)))
     return tuple(lost)
 
 
@@ -174,7 +171,7 @@ def _family(file: InstalledFile) -> str:
 
 def _some(symbols: list[str]) -> str:
     """A mangled C++ name can fill a screen."""
-    if max(map(len, symbols[:4])) <= 30:
+    if sum(map(len, symbols[:4])) <= 120:
         return listed(symbols, 4)
     first = symbols[0] if len(symbols[0]) <= 60 else f"{symbols[0][:57]}..."
     return first if len(symbols) == 1 else f"{len(symbols):,} symbols, such as {first}"

@@ -160,6 +160,7 @@ def test_one_wheel_for_each_python(old, new, compare):
     assert (compare().files, compare().findings) == ((), ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("core_requires", "extra_requires", "severity"),
     [(["extra"], [], "error"), ([], ["core>=1.1"], "warning")],
@@ -251,9 +252,9 @@ def test_a_release_answers_for_the_targets_that_it_listed(project):
     ("name", "before", "after", "expected"),
     [
         ("demo/a.dll", ["f", "g"], ["f"], "g"),
-        ("demo/a.dll", ["f @1", "g @7 NONAME"], ["f @1"], "ordinal 7"),
-        ("demo/a.dll", ["f", "g @7 NONAME"], ["f"], "1 of those with only an ordinal"),
+        ("demo/a.dll", ["f", "g @7 NONAME"], ["f"], "ordinal 7"),
         ("demo/m.pyd", ["PyInit_m"], ["PyInit_other"], "PyInit_m"),
+        ("demo/m.dll", ["PyInit_m", "g"], ["PyInit_m"], "g"),
         ("demo/a.dll", ["f", "g"], ["e", "f", "g"], None),
         ("demo/a.dll", ["f", "g"], ["f", "g=other.g"], None),
         ("demo/m.pyd", ["PyInit_m", "helper"], ["PyInit_m"], None),
