@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from packager.assemble.sbom import SBOM_NAME
 from packager.audit.wording import listed
 from packager.draft import wheels
 from packager.draft.document import Table, literal
@@ -15,7 +16,7 @@ from packager.draft.policy import carried_tables, looks_driver_supplied, waiver_
 from packager.draft.selection import patterns_for
 from packager.draft.survey import FoundWheel, Survey
 from packager.files import MAX_TEXT_BYTES
-from packager.recipe.info import Policy, Waiver
+from packager.recipe.info import RELEASE_INFO_NAME, Policy, Waiver
 from packager.recipe.release import wheel_name
 from packager.sources.content import read_content
 
@@ -157,9 +158,13 @@ class Outline:
         yield from (
             wheels.adopted_table(e.wheel, self._source) for e in found.wheels if e not in self.rebuilt
         )
-        beside = [path for path in found.files if path != self._launcher]
+        generated = {RELEASE_INFO_NAME, SBOM_NAME, (self._launcher or "").lower()}
+        generated |= {"install.txt"} if found.release and found.release.indexes else set()
+        beside = [path for path in found.files if path.lower() not in generated]
         if beside and not found.is_payload:
             patterns = patterns_for(beside, [*found.files, *found.others])
             yield Table(
-                "[[files]]", {"from": self._source, **patterns}, "These lie beside wheels/ in the archive."
+                "[[files]]",
+                {"from": self._source, **patterns},
+                f"These lie beside wheels/. The build writes its own {RELEASE_INFO_NAME} and SBOM.",
             )

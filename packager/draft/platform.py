@@ -35,20 +35,23 @@ def platform_of(found: Survey) -> str | None:
     commonest = tags.most_common(1)[0][0]
     # Of several glibc or macOS versions, only the newest suits every wheel.
     alike = (tag for tag in tags if re.sub(r"_\d+_\d+_", "", tag) == re.sub(r"_\d+_\d+_", "", commonest))
-    return max(alike, key=lambda tag: list(map(int, re.findall(r"\d+", tag))))
+    return max(alike, key=_numbers)
 
 
 def _tags(found: Survey) -> Iterator[str]:
-    for each in found.wheels:
-        if "any" not in each.wheel.platforms:
-            tags = (
-                re.sub(r"^\w+?(?=_)", lambda m: _OLD_MANYLINUX.get(m[0], m[0]), p)
-                for p in each.wheel.platforms
-            )
-            yield min(tags, key=lambda tag: list(map(int, re.findall(r"\d+", tag))))
-    has_wheel_tags = any("any" not in each.wheel.platforms for each in found.wheels)
-    for facts in () if has_wheel_tags else found.binaries.values():
+    native = [each.wheel for each in found.wheels if "any" not in each.wheel.platforms]
+    yield from (min(map(_modern, wheel.platforms), key=_numbers) for wheel in native)
+    for facts in () if native else found.binaries.values():
         if facts.pe and facts.pe.is_native and facts.pe.machine in _WINDOWS:
             yield _WINDOWS[facts.pe.machine]
         elif facts.elf:
             yield f"linux_{facts.elf.machine}"
+
+
+def _modern(tag: str) -> str:
+    system, separator, machine = tag.partition("_")
+    return _OLD_MANYLINUX.get(system, system) + separator + machine
+
+
+def _numbers(tag: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", tag)))

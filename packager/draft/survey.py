@@ -11,14 +11,13 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packager.assemble.adopt import adopt_wheel
 from packager.assemble.manifest import MANIFEST_NAME
 from packager.assemble.plan import Origin, PlannedFile
-from packager.assemble.sbom import SBOM_NAME
 from packager.assemble.scan import Scanner
 from packager.audit.image import Wheel
 from packager.audit.release import read_release_info
 from packager.errors import InputError
 from packager.formats.facts import FileFacts
 from packager.progress import Progress
-from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
+from packager.recipe.info import ReleaseInfo
 from packager.sources.content import Content
 from packager.sources.tree import Tree, one_file_tree, read_tree
 
@@ -66,6 +65,8 @@ def survey(path: Path, recipe: Path, progress: Progress) -> Survey:
         archives = (archive for archive in path.glob("*.zip") if read_release_info(archive))
         path = min(archives, key=lambda archive: archive.stat().st_size, default=path)
     tree = read_tree(path.name, path, progress)
+    if path.is_file() and not tree.is_archive and not _BINARY.search(path.name):
+        raise InputError(f"{path} is not a folder, a wheel or an archive", "give the folder that holds it")
     if path.is_dir() and (unpacked := _unpacked_wheel(tree)):
         return Survey(path, (FoundWheel(unpacked, path),), {})
     found = _survey_tree(tree, path, progress)
@@ -81,12 +82,15 @@ def _survey_tree(tree: Tree, path: Path, progress: Progress) -> Survey:
     useful = [name for name in places if not _NOT_PAYLOAD.match(name)]
     wheels = [name for name in useful if _is_own_wheel(name, places)]
     release = read_release_info(path) if path.is_dir() or path.suffix.lower() == ".zip" else None
-    rest = (name for name in useful if name not in wheels and not _is_generated(name, release))
-    files = {name: tree.files[places[name]] for name in rest}
+    files = {name: tree.files[places[name]] for name in useful if name not in wheels}
     if not wheels and not files:
         raise InputError(f"{path} holds no files", "give a folder or zip with the files to ship, or a wheel")
     if not wheels and all(name.lower().endswith(".zip") for name in files):
         raise InputError(f"{path} holds only zips", f"give one of them, such as {next(iter(files))}")
+    if tree.is_archive and MANIFEST_NAME in files and any(name.endswith(".zip") for name in files) and wheels:
+        raise InputError(
+            f"{path} is a build's whole output folder", "unpack it, and give the release zip in it"
+        )
     found = tuple(_found(tree, places[name], path, progress) for name in wheels)
     _check_one_each(found, path)
     scanner = Scanner()
@@ -94,12 +98,6 @@ def _survey_tree(tree: Tree, path: Path, progress: Progress) -> Survey:
     binaries = {name: scan.facts for name, scan in scans if scan.facts}
     others = tuple(name for name in places if name not in files)
     return Survey(path, found, files, others, binaries, release, tree.tops[0].rstrip("/"))
-
-
-def _is_generated(name: str, release: ReleaseInfo | None) -> bool:
-    return release is not None and (
-        name in (RELEASE_INFO_NAME, SBOM_NAME) or (bool(release.indexes) and name.lower() == "install.txt")
-    )
 
 
 def _is_own_wheel(name: str, places: Mapping[str, str]) -> bool:

@@ -111,7 +111,9 @@ def _head(
         remarks["package"] = (
             f"Shared with {owner.name}, which owns its __init__.py and is pinned by this wheel."
         )
-    comment = "Assembled again from its files. Its long description, authors and classifiers are not kept."
+    comment = (
+        "Assembled again from its files. Its description, authors, classifiers and build tag are not kept."
+    )
     yield Table("[[wheels]]", entries, comment, remarks)
     if links := metadata.urls(wheel):
         yield Table("[wheels.urls]", links)

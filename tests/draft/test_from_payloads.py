@@ -107,6 +107,7 @@ def test_nothing_is_overwritten_and_bad_input_writes_nothing(payload, tmp_path):
     assert "no file or folder" in init("absent")
     (tmp_path / "empty").mkdir()
     assert "holds no files" in init("empty")
+    assert "not a folder, a wheel or an archive" in init(mine)
     assert "not a usable zip" in init(shutil.copy(mine, tmp_path / "a.zip"))
     assert "would replace {version}" in init(payload({"a.txt": b""}, "{version}"))
     assert not (tmp_path / "r.toml").exists()

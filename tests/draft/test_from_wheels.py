@@ -113,6 +113,7 @@ def test_anyones_release_with_a_shared_package(draft, tmp_path):
         write_wheel(tmp_path, {"other/__init__.py": ""}, "other", "7"),
     ]
     files = {f"top\\wheels\\{wheel.name}": wheel.read_bytes() for wheel in wheels} | {"top\\run.py": b"1"}
+    files["top\\sbom.cdx.json"] = b"{}"
     drafted = draft(write_zip(tmp_path / "ep_1.0.zip", files))
     tables = drafted.recipe["wheels"]
     assert [(t["name"], t.get("package"), "adopt" in t) for t in tables] == [
@@ -125,7 +126,7 @@ def test_anyones_release_with_a_shared_package(draft, tmp_path):
         ["gfx1151"],
     )
     assert all(essence(drafted.out / "wheels" / wheel.name) == essence(wheel) for wheel in wheels)
-    assert members(drafted.out / "ep_1.0.zip")["run.py"] == b"1"
+    assert members(drafted.out / "ep_1.0.zip")["run.py"] == b"1" and "waive" not in drafted.recipe
 
 
 def test_the_sample_release_comes_back_with_its_policy(draft, sample_release):
@@ -151,6 +152,8 @@ def test_wheels_that_cannot_be_drafted_from(tmp_path):
 
     wheel = write_wheel(tmp_path / "dist", {"demo/a": ""})
     assert "not the name of a wheel" in error(shutil.copy(wheel, tmp_path / "demo (1).whl"))
+    artifact = {f"wheels/{wheel.name}": wheel.read_bytes(), "manifest.json": b"{}", "demo.zip": b""}
+    assert "unpack it" in error(write_zip(tmp_path / "artifact.zip", artifact))
     write_wheel(tmp_path / "dist", {"demo/a": ""}, version="2")
     assert "2 wheels of demo" in error("dist")
     assert "not a requirement" in error(write_wheel(tmp_path, {"demo/a": ""}, requires=["a b c"]))
