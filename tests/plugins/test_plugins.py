@@ -1,3 +1,5 @@
+import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from typing import get_args
 import pytest
 
 from packager import plugins
+from packager.errors import InputError
 from tests.support.audit_inputs import write_wheel
 from tests.support.project import EVERYTHING, HEAD, codes
 
@@ -140,6 +143,21 @@ def test_a_rule_that_fails_is_named(install, project, tmp_path, check, words):
 def test_a_source_kind_that_fails_is_named(install, project, fetch, words, status):
     install(hook(f"[SourceKind('x', lambda request: {fetch})]", "packager_source_kinds()"))
     assert_blamed(project.try_build("--source", "payload=x:absent"), words, status)
+
+
+def test_a_transport_that_fails_after_it_has_started_is_named(install):
+    source = "from packager.lab.transport import Transport\nasync def run(*args): raise KeyError('host')\n"
+    install(source + hook("[Transport('x', run)]", "packager_transports()"))
+    with pytest.raises(InputError, match=r"odd 2\.0 .* run of `x` failed with KeyError"):
+        asyncio.run(plugins.provided("packager_transports")["x"].run())
+
+
+def test_the_page_shows_the_examples_own_code():
+    page = (EXAMPLE.parents[1] / "docs/plugins.md").read_text(encoding="utf-8")
+    sources = "".join(path.read_text(encoding="utf-8") for path in EXAMPLE.iterdir() if path.is_file())
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks and all(block in sources for block in blocks)
+    assert all(f"`{hook}`" in page and kind in page for hook, kind in plugins._VALUE_TYPES.items())
 
 
 def test_a_payload_kind_narrows_a_group(install, project):

@@ -1,0 +1,46 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from packager import api
+from tests.support.audit_inputs import gpu_dll
+from tests.support.lab import QUICK_SUITE
+
+PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
+
+
+def test_the_documented_example_runs(project, monkeypatch, capsys):
+    example, printed = re.search(r"```python\n(.*?)```.*?```text\n(.*?)```", PAGE, re.DOTALL).groups()
+    project.file("kernels.dll", gpu_dll(["gfx1150", "gfx1151"]))
+    (project.root / "next").mkdir()
+    (project.root / "next/kernels.dll").write_bytes(gpu_dll(["gfx1151"]))
+    (project.root / "demo.toml").unlink()
+    (project.root / "example.py").write_text(example, encoding="utf-8")
+    monkeypatch.chdir(project.root)
+    runpy.run_path("example.py")
+    assert capsys.readouterr().out == printed
+
+
+def test_the_page_names_all_that_is_exported():
+    assert [name for name in api.__all__ if not re.search(rf"`{name}[`(]", PAGE)] == []
+
+
+def test_lock_and_publish(project):
+    project.file("a.txt")
+    assert api.lock(project.root / "demo.toml").path.is_file()
+    built = api.build(project.root / "demo.toml", locked=True, out=project.out)
+    result = api.publish(built.out / built.plan.archive, f"dir:{project.root / 'site'}", dry_run=True)
+    assert not result.published and not (project.root / "site").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the Linux sample runs natively")
+def test_verify(tmp_path):
+    recipe = Path(__file__).parents[2] / "recipes/0.5.1-linux.toml"
+    built = api.build(recipe, sample=True, python="{}.{}".format(*sys.version_info), out=tmp_path, fast=True)
+    (tmp_path / "quick.toml").write_text(QUICK_SUITE)
+    (run,) = api.verify(built.out / built.plan.archive, suite=str(tmp_path / "quick.toml")).runs
+    assert run.status == "passed" and (tmp_path / "evidence").is_dir()
