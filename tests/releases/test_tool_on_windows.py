@@ -47,7 +47,9 @@ def windows(wine_python, work):
 @pytest.fixture(scope="module")
 def build(windows):
     def run(*args, **options):
-        return windows("build", "--release", "0.5.1", "--source", "hipep=.\\payload\\", "--out", "out", *args, **options)
+        return windows(
+            "build", "--release", "0.5.1", "--source", "hipep=.\\payload\\", "--out", "out", *args, **options
+        )
 
     run()
     return run
@@ -56,7 +58,9 @@ def build(windows):
 def test_the_build_has_the_same_bytes_as_on_this_machine(build, work, sample_release):
     assert "is up to date" in build().stderr
     ours = snapshot(sample_release.parent)
-    assert snapshot(work / "out") == {name: data for name, data in ours.items() if not name.startswith("evidence/")}
+    assert snapshot(work / "out") == {
+        name: data for name, data in ours.items() if not name.startswith("evidence/")
+    }
 
 
 def test_an_open_file_stops_a_rebuild_and_leaves_the_release_whole(build, work, sample_release):

@@ -81,29 +81,27 @@ def _record_faults(wheel: Wheel) -> Iterator[tuple[str, str | None]]:
         return
     if not record.sha256:
         return
+    members = {member.name.replace("\\", "/"): member for member in wheel.members}
+    unhashed = {record.name, f"{record.name}.jws", f"{record.name}.p7s"}
+    unlisted = members.keys() - unhashed
     try:
-        rows = _rows(record)
+        for path, digest, size in _rows(record):
+            unlisted.discard(path)
+            if (member := members.get(path)) is None:
+                yield from () if path.endswith("/") else [("RECORD lists a file that is absent", path)]
+            elif member.sha256 and path not in unhashed and (fault := _row_fault(member, digest, size)):
+                yield fault, member.name
     except (csv.Error, ValueError):
         yield "RECORD is not UTF-8 lines of path, hash and size", record.name
         return
-    unlisted = {record.name, f"{record.name}.jws", f"{record.name}.p7s"}
-    for member in wheel.members:
-        claims = rows.pop(member.name.replace("\\", "/"), None)
-        if member.name in unlisted:
-            continue
-        if claims is None:
-            yield "RECORD does not list the file", member.name
-        elif member.sha256:
-            yield from ((fault, member.name) for claim in claims if (fault := _row_fault(member, *claim)))
-    yield from (("RECORD lists a file that is absent", path) for path in rows if not path.endswith("/"))
+    yield from (("RECORD does not list the file", members[path].name) for path in sorted(unlisted))
 
 
-def _rows(record: Member) -> dict[str, list[tuple[str, str]]]:
-    text = record.read(_LARGEST_RECORD).decode("utf-8-sig")
-    rows: dict[str, list[tuple[str, str]]] = {}
-    for path, digest, size in filter(None, csv.reader(io.StringIO(text, newline=""))):
-        rows.setdefault(path.replace("\\", "/"), []).append((digest, size))
-    return rows
+def _rows(record: Member) -> Iterator[tuple[str, str, str]]:
+    """One at a time: a table of 70,000 rows would double a build's memory."""
+    with io.TextIOWrapper(io.BytesIO(record.read(_LARGEST_RECORD)), encoding="utf-8-sig", newline="") as text:
+        for path, digest, size in filter(None, csv.reader(text)):
+            yield path.replace("\\", "/"), digest, size
 
 
 def _row_fault(member: Member, claimed: str, size: str) -> str | None:
