@@ -1,6 +1,7 @@
 """Applies a recipe's file groups to its sources."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -8,6 +9,7 @@ from difflib import get_close_matches
 from packager.assemble.patterns import compile_patterns
 from packager.assemble.payloads import payload_kinds
 from packager.assemble.plan import Choice, Origin
+from packager.errors import InputError
 from packager.findings import Finding
 from packager.recipe.model import FilesTable
 from packager.recipe.release import FileGroup, Release
@@ -15,6 +17,7 @@ from packager.sources.resolve import Sources
 from packager.sources.tree import Tree
 
 _MOST_NAMES_COMPARED = 5000
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
@@ -34,6 +37,10 @@ def select_files(
             root, files = _rooted_files(table, tree)
             matches, unmatched = _matches(table, files, release)
             for relative, reason in matches.items():
+                if _UNDECODED.search(relative):
+                    raise InputError(
+                        f"the name {relative!a} in `{table.source}` is not UTF-8", "rename the file"
+                    )
                 destination = posixpath.join(folder, table.to, relative)
                 selection.choices.append(
                     Choice(destination, Origin(tree, files[relative], table.source), reason)

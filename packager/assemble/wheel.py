@@ -102,4 +102,6 @@ class WheelMaker:
         is_marked = (
             self._sample and required_name(text) in siblings and "=={version}" in text.replace(" ", "")
         )
-        return text.replace("{version}", sample_version(version) if is_marked else version)
+        text = text.replace("{version}", sample_version(version) if is_marked else version)
+        # Hatchling would read a brace as one of its own fields.
+        return text.replace("{", "{{").replace("}", "}}")

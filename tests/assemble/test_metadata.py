@@ -59,11 +59,13 @@ def test_the_recipes_size_budget_stops_the_build(project):
 
 def test_extras_entry_points_and_files_at_the_wheels_top(project):
     project.file("tool.py")
-    keys = 'extras = { gpu = ["cupy"] }\nentry_points = { console_scripts = { tool = "tool:main" } }'
+    keys = 'extras = { gpu = ["cupy"], odd = ["a @ https://example.org/{a-b}.whl"] }\n'
+    keys += 'entry_points = { console_scripts = { tool = "tool:main" } }'
     project.recipe(EVERYTHING.replace('package = "demo"', keys))
     project.build()
     assert [name for name in members(project.wheel()) if ".dist-info" not in name] == ["tool.py"]
     assert "Requires-Dist: cupy; extra == 'gpu'" in project.metadata()
+    assert "/{a-b}.whl" in project.metadata()
     assert "[console_scripts]\ntool = tool:main" in project.metadata(file="entry_points.txt")
 
 

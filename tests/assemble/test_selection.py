@@ -1,3 +1,6 @@
+import os
+import sys
+
 import pytest
 
 from packager.assemble.patterns import compile_patterns
@@ -112,3 +115,10 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(project):
     )
     assert "demo/a.txt" in [row["path"] for row in project.build("--dry-run", "--json").json()["files"]]
     assert not project.out.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems cannot hold such a name")
+def test_a_name_in_a_legacy_encoding_is_refused(project):
+    project.file(os.fsdecode(b"caf\xe9.txt"))
+    result = project.try_build()
+    assert (result.returncode, "is not UTF-8" in result.stderr) == (2, True)
