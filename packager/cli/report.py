@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from packager.cli.output import print_findings, print_json, printable
+from packager.errors import InputError
 from packager.files import display_path, write_atomically
 
 EXAMPLES = (
@@ -32,6 +33,9 @@ def run(args: argparse.Namespace) -> int:
     from packager.lab.markdown import markdown_summary
     from packager.lab.merge import merge_evidence
 
+    for path in (args.html, args.junit):
+        if path and path.is_dir():
+            raise InputError(f"{display_path(path)} is a folder", "give the name of the file to write")
     verdict = merge_evidence(args.paths, args.archive)
     for path, render in ((args.html, lambda v: html_report(v).encode()), (args.junit, junit_xml)):
         if path:

@@ -77,10 +77,15 @@ async def _run_under_wine(host: Host, job: Job, receive: Receive, progress: Prog
         "models": tuple(map(seen_from_wine, host.models)),
         "image": host.image and seen_from_wine(host.image),
     }
-    # Wine makes no folder links, so hard links to the models must work. /tmp is often another file system.
-    with _job_folder(cache_root() / "verify") as folder:
+    with _job_folder(_scratch_near(host.models)) as folder:
         _write_job(folder, host.model_copy(update=paths), job, seen_from_wine)
         await _run_agent(python.command(["-I", folder / AGENT_NAME]), python.environment(), receive)
+
+
+def _scratch_near(models: Sequence[str]) -> Path | None:
+    """Wine makes no folder links, so the job must be where hard links to the models work."""
+    devices = {path.stat().st_dev for path in map(Path, models) if path.exists()}
+    return None if devices == {os.stat(tempfile.gettempdir()).st_dev} else cache_root() / "verify"
 
 
 @contextmanager

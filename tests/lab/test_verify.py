@@ -181,7 +181,7 @@ def test_other_scripts_are_read_and_an_unmarked_stand_in_is_seen(
 def test_a_hanging_benchmark_is_ended_with_what_it_started(verify, native_release, models, tmp_path, scratch):
     archive = repack(native_release, tmp_path / "out", {"benchmark_e2e.py": HANGING_SCRIPT})
     result = verify(
-        "--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + "[time_limits]\nmodel = 6\n"
+        "--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + "[time_limits]\nmodel = 8\n"
     )
     assert (result.returncode, causes(result)) == (1, [("benchmark", "run-hung")])
     assert "begun" in load_evidence(tmp_path / "evidence")[0].checks[-1].log

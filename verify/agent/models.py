@@ -124,7 +124,7 @@ def _link_folder(model: UserModel, view: Path) -> None:
         _make_junction(model.folder, link)
     if not (link / _CONFIG).is_file():
         hint = (
-            f"keep the model on the same local drive as {view.parent.parent}, which a host's `workdir` moves"
+            f"keep the model on the same local drive as {view.parent.parent}, or set a lab host's `workdir`"
         )
         raise StepError("model-unlinkable", f"no link to {model.folder} can be made", hint)
 
