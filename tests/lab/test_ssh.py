@@ -5,10 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
 
 from packager.cache import cache_root
 from packager.lab.evidence import load_evidence
-from tests.support.lab import causes, processes_under, write_lab
+from packager.lab.request import Request
+from packager.lab.verify import verify as verify_in_process
+from tests.support.lab import QUICK_SUITE, causes, processes_under, write_lab
 from tests.support.sshd import Relay, closed_port, make_key, sshd, wait_until
 
 
@@ -138,3 +141,17 @@ def test_a_connection_that_drops_during_the_upload_is_retried(verify, server, ho
     # The second attempt got past the hashes, and its failure was not retried.
     assert (causes(result), relay.connections) == ([("machine", "gpu-wrong")], 2), result
     assert "the connection was lost" in result.stderr
+
+
+@pytest.mark.slow
+def test_heartbeats_keep_a_long_job_alive(native_release, host, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSH_AUTH_SOCK", "")
+    monkeypatch.setattr("packager.lab.job._SILENCE_LIMIT_SECONDS", 2)
+    monkeypatch.setattr("packager.lab.transport.HEARTBEAT_SECONDS", 0.05)
+    lab, suite = write_lab(tmp_path / "lab.toml", one=host()), tmp_path / "suite.toml"
+    suite.write_text(QUICK_SUITE + "[time_limits]\nqueue = 3\n")
+    with FileLock(tmp_path / "gfx1151" / "packager-gpu.lock"):
+        outcome = verify_in_process(
+            Request(native_release, lab=lab, suite=str(suite), evidence=tmp_path / "out")
+        )
+    assert [check.code for check in outcome.runs[0].checks] == ["gpu-busy"]

@@ -11,8 +11,10 @@ from xml.etree import ElementTree
 import pytest
 from filelock import FileLock
 
+from packager.audit.release import read_release_info
 from packager.files import sha256_of
 from packager.lab.evidence import load_evidence
+from packager.lab.verdict import judge
 from tests.support.cli import PACKAGER
 from tests.support.lab import QUICK_SUITE, causes, processes_under, repack
 from tests.support.sshd import wait_until
@@ -66,6 +68,12 @@ def test_the_guide_suite_passes_as_a_rehearsal(verify, native_release, models, t
     assert checks["placement", "text"].log.startswith("$ HIPDNN_EP_STRICT=1 ")
     assert "a venv" in checks["install", None].log
     assert [target["verified"] for target in result.json()["targets"]] == [False] * 3
+    # Only the stand-in keeps this run from proving the target.
+    real = read_release_info(native_release).model_copy(update={"sample": False})
+    machine = evidence.machine.model_copy(update={"stand_in": False})
+    subject = evidence.archive.model_copy(update={"sample": False})
+    on_hardware = evidence.model_copy(update={"archive": subject, "machine": machine})
+    assert judge(subject.sha256, real, [on_hardware]).targets[0].verified
     junit = ElementTree.parse(result.json()["junit"]).getroot()
     assert [junit.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["15", "0", "0", "0"]
     assert "Device: AMDGPU" in (tmp_path / "evidence" / "report.html").read_text(encoding="utf-8")

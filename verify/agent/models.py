@@ -104,6 +104,8 @@ def _link_files(model: UserModel, view: Path) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         # A write to a hard link would reach the user's file, so the configuration is never one.
         if file.suffix.lower() not in _SMALL_FILE_SUFFIXES:
+            if sys.platform == "win32" and not os.access(source, os.W_OK):
+                raise PermissionError("the link could be deleted only by making the user's file writable")
             os.link(os.path.realpath(source), copy)
         elif file.as_posix().lower() != _CONFIG:
             shutil.copyfile(source, copy)
