@@ -7,9 +7,14 @@ from pathlib import Path
 
 from benchmarks import payloads
 from benchmarks.measure import Case
+from packager.sample.toolchain import build_dll
 
 _TOOLS = Path(sys.executable).parent
 _PYPROJECT = """
+[build-system]
+requires = ["uv_build"]
+build-backend = "uv_build"
+
 [project]
 name = "bench"
 version = "1.0"
@@ -29,6 +34,8 @@ def write_project(work: Path) -> None:
     payloads.write_real(work / "bench")
     (work / "pyproject.toml").write_text(_PYPROJECT, encoding="utf-8")
     shutil.copy(Path(__file__).with_name("recipe.toml"), work)
+    # With nothing to vendor, delvewheel would only copy the wheel.
+    build_dll(work / "OpenCL.dll", exports=["clGetPlatformIDs"])
     shutil.make_archive(str(work / "bench"), "zip", work, "bench")
 
 
@@ -71,8 +78,16 @@ def peer_cases(work: Path) -> list[Case]:
 
     # hatchling calls the wheel pure, and delvewheel wants the platform in its name.
     wheel = "bench-1.0-cp314-cp314-win_amd64.whl"
-    absent = "OpenCL.dll:ze_loader.dll:msvcp140*.dll"
-    options = ("--analyze-existing", "--ignore-existing", "--exclude", absent, "--wheel-dir")
+    absent = "ze_loader.dll:msvcp140*.dll:d3d12.dll:dxcore.dll"
+    options = (
+        "--analyze-existing",
+        "--ignore-existing",
+        "--exclude",
+        absent,
+        "--add-path",
+        ".",
+        "--wheel-dir",
+    )
     delvewheel = peer("delvewheel repair", _TOOLS / "delvewheel", "repair", wheel, *options, out="repaired")
     delvewheel.prepare = lambda: next(work.glob("peer/*.whl")).replace(work / wheel)
     return [

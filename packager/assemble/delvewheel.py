@@ -98,9 +98,10 @@ def cross_check(wheel: AssembledWheel, supplied: set[str], platform: str) -> lis
 
 def _disagreement(dll: str, wheel: str, is_seen: bool) -> Finding:
     if is_seen:
+        # Its list of Windows' DLLs is older than ours, and lacks d3d12.dll among others.
         message = f"delvewheel would ship {dll}, which packager counts as a part of Windows or Python"
         return Finding(
-            "cross-check", "warning", message, "check that the oldest supported Windows has it", wheel
+            "cross-check", "note", message, "check that the oldest supported Windows has it", wheel
         )
     message = f"delvewheel finds that {dll} is needed, and nothing accounts for it"
     return Finding(

@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from typing import BinaryIO
@@ -13,6 +14,7 @@ STORED, DEFLATED = 0, 8
 
 # A field that holds this value says "see the ZIP64 record", so the value itself no longer fits.
 _MAX_32, _MAX_16 = 0xFFFF_FFFF, 0xFFFF
+_WORTH_A_THREAD = 256 * 1024
 _UTF8_NAME = 0x800
 _MADE_ON_UNIX = 3 << 8
 _VERSION, _VERSION_ZIP64 = 20, 45
@@ -42,6 +44,8 @@ class ZipWriter:
         self._offset = 0
         self._sha256 = hashlib.sha256()
         self._crc = 0
+        # Its thread starts with the first large write, and ends when the writer is dropped.
+        self._hasher = ThreadPoolExecutor(1)
         self._directory = bytearray()
         self._count = 0
 
@@ -86,10 +90,18 @@ class ZipWriter:
         return Digest(self._offset, self._sha256.hexdigest(), self._crc)
 
     def _write(self, data: bytes | bytearray) -> None:
-        self._stream.write(data)
+        if len(data) < _WORTH_A_THREAD:
+            self._hash(data)
+            self._stream.write(data)
+        else:
+            hashing = self._hasher.submit(self._hash, data)
+            self._stream.write(data)
+            hashing.result()
+        self._offset += len(data)
+
+    def _hash(self, data: bytes | bytearray) -> None:
         self._sha256.update(data)
         self._crc = crc32(data, self._crc)
-        self._offset += len(data)
 
 
 def crc_of(chunks: Iterable[bytes]) -> int:

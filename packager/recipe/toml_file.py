@@ -132,6 +132,8 @@ def _describe(error: ErrorDetails, keys: Keys, model: type[BaseModel]) -> tuple[
         # Validators raise ValueError(message, hint).
         message, *hint = error["ctx"]["error"].args
         return f"`{name}`: {message}" if name else str(message), "".join(hint)
+    if location == ("schema",) and not isinstance(value, int):
+        return f"`schema` is {value!r}, not a number", "write `schema = 1`, without quotes"
     if location == ("schema",):
         return f"this file has schema {value}", f"{_lower(error['msg'])}; a later one needs a newer packager"
     shown = "" if isinstance(value, dict | list) else f": {value}"[:120]

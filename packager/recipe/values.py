@@ -171,7 +171,7 @@ BuildTag = Annotated[str, _Numeric, _matching(r"[0-9][A-Za-z0-9_.]*", "a build t
 Distribution = Annotated[
     str, _matching(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a distribution name", "my_wheel")
 ]
-Package = Annotated[str, _matching(r"[^\W\d]\w*(\.[^\W\d]\w*)*", "an importable name", "my_package")]
+Package = Annotated[str, _matching(r"(?a)[^\W\d]\w*(\.[^\W\d]\w*)*", "an importable name", "my_package")]
 SourceName = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "a source name", "rocm-sdk")]
 ArchiveName = Annotated[Location, _matching(r'[^/\\:*?"<>|]+\.zip', "a zip's name", "demo_{version}.zip")]
 ScriptName = Annotated[Line, _matching(r'[^/\\:*?"<>|]+\.py', "a script's name", "run_onnx.py")]

@@ -123,3 +123,9 @@ def test_delvewheel_isolates_and_mangles_reproducibly(project, own_cache, monkey
     monkeypatch.setenv("PACKAGER_CACHE_DIR", str(tmp_path / "other cache"))
     project.build()
     assert snapshot(project.out) == first
+
+
+def test_a_newer_windows_dll_that_delvewheel_does_not_know_is_only_a_note(project):
+    project.dll("a.dll", imports={"d3d12.dll": ["D3D12CreateDevice"]})
+    project.recipe(wheel("demo", "a.dll", more="cross_check = true"))
+    assert codes(project.build("--json"), "note") == ["cross-check"]
