@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo demo-directml rehearse test lint bench pins
+.PHONY: demo demo-directml rehearse rehearse-linux test lint bench pins
 
 demo: $(READY)
 	$(BIN)/packager build --release 0.5.1 --sample
@@ -14,6 +14,11 @@ demo-directml: $(READY)
 
 rehearse: demo
 	$(BIN)/packager verify wheelhouse/0.5.1+sample/hipep_0.5.1+sample_windows_python.zip --wine
+
+rehearse-linux: $(READY)
+	$(BIN)/packager build --release 0.5.1-linux --sample --out wheelhouse/linux \
+		--python "$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+	$(BIN)/packager verify wheelhouse/linux/hipep_0.5.1+sample_linux_python.zip
 
 # Tests that need Wine skip without it. ALL=1 adds the slow ones and fails on any skip.
 test: $(READY)

@@ -32,8 +32,10 @@ def write_tenfold(real: Path, folder: Path) -> None:
     """Each copy of a file ends differently, so that no cache can serve one copy with another."""
     for copy in range(10):
         for path in files_in(shutil.copytree(real, folder / f"copy{copy}")):
-            with path.open("ab") as stream:
-                stream.write(b"\n" * (copy + 1))
+            # The audit would rightly reject an import library with trailing bytes.
+            if path.suffix not in (".lib", ".a"):
+                with path.open("ab") as stream:
+                    stream.write(b"\n" * (copy + 1))
 
 
 def write_huge(real: Path, folder: Path) -> None:
