@@ -10,6 +10,7 @@ import pytest
 
 from packager import plugins
 from packager.errors import InputError
+from packager.plugins.hooks import VALUE_TYPES
 from tests.support.audit_inputs import write_wheel
 from tests.support.project import EVERYTHING, HEAD, codes
 
@@ -59,7 +60,7 @@ def test_the_built_in_values_of_every_hook_have_the_class_that_plugins_must_use(
     assert "built in: packager.sources.kinds" in project.run("plugins").stdout
     for hook, modules in _BUILT_IN.items():
         classes = {type(value) for value in plugins.provided(hook, *modules).values()}
-        assert {f"{kind.__module__}.{kind.__name__}" for kind in classes} == {plugins._VALUE_TYPES[hook]}
+        assert {f"{kind.__module__}.{kind.__name__}" for kind in classes} == {VALUE_TYPES[hook]}
 
 
 @pytest.fixture
@@ -157,7 +158,7 @@ def test_the_page_shows_the_examples_own_code():
     sources = "".join(path.read_text(encoding="utf-8") for path in EXAMPLE.iterdir() if path.is_file())
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert blocks and all(block in sources for block in blocks)
-    assert all(f"`{hook}`" in page and kind in page for hook, kind in plugins._VALUE_TYPES.items())
+    assert all(f"`{hook}`" in page and kind in page for hook, kind in VALUE_TYPES.items())
 
 
 def test_a_payload_kind_narrows_a_group(install, project):
