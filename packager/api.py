@@ -23,6 +23,7 @@ from packager.plugins import Hook, provided_with_origin
 from packager.progress import SILENT, Progress
 from packager.publish import publishers
 from packager.publish.run import PublishResult, publish
+from packager.recipe.locate import find_recipe
 from packager.sources import kinds
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "audit",
     "build",
     "diff",
+    "find_recipe",
     "has_errors",
     "init",
     "lock",
@@ -85,8 +87,10 @@ def verify(
     models: Sequence[Path] = (),
     image: Path | None = None,
     target: str | None = None,
+    python: str | None = None,
     wine: bool = False,
     lab: Path | None = None,
+    again: bool = False,
     suite: str | None = None,
     baselines: Sequence[Path] = (),
     evidence: Path | None = None,
@@ -98,8 +102,10 @@ def verify(
         models,
         image,
         target,
+        python=python,
         wine=wine,
         lab=lab,
+        again=again,
         suite=suite,
         baselines=baselines,
         evidence=evidence,

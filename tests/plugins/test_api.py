@@ -1,3 +1,6 @@
+import argparse
+import importlib
+import inspect
 import re
 import runpy
 import sys
@@ -28,6 +31,16 @@ def test_the_page_names_all_that_is_exported():
     assert [name for name in api.__all__ if not re.search(rf"`{name}[`(]", PAGE)] == []
 
 
+@pytest.mark.parametrize("command", ["audit", "build", "diff", "init", "lock", "publish", "verify"])
+def test_a_function_has_its_commands_options(command):
+    parser = argparse.ArgumentParser(add_help=False)
+    importlib.import_module(f"packager.cli.{command}").configure(parser)
+    flags = {action.dest for action in parser._actions} - {"json", "github", "unsigned", "release"}
+    renamed = {"values": "set", "lock_file": "lock", "waivers": "waive"}
+    options = inspect.signature(getattr(api, command)).parameters.keys() - {"progress"}
+    assert {name if name in flags else renamed.get(name, name[:-1]) for name in options} == flags
+
+
 def test_lock_and_publish(project):
     project.file("a.txt")
     assert api.lock(project.root / "demo.toml").path.is_file()
@@ -39,7 +52,7 @@ def test_lock_and_publish(project):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the Linux sample runs natively")
 def test_verify(tmp_path):
-    recipe = Path(__file__).parents[2] / "recipes/0.5.1-linux.toml"
+    recipe = api.find_recipe("0.5.1-linux")
     built = api.build(recipe, sample=True, python="{}.{}".format(*sys.version_info), out=tmp_path, fast=True)
     (tmp_path / "quick.toml").write_text(QUICK_SUITE)
     (run,) = api.verify(built.out / built.plan.archive, suite=str(tmp_path / "quick.toml")).runs
