@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["pe", "elf", "archive", "code", "kpack", "other"]
 
-_READERS_VERSION = 5
+_READERS_VERSION = 6
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*\Z")
 _KIND_OF_SUFFIX: dict[str, Kind] = {
     "dll": "pe",

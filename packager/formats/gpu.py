@@ -1,6 +1,6 @@
 """Where GPU code lies: in a host library's sections, or in a code-object file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from packager.formats.amdgpu import ELF_HEADER_SIZE, ELF_MAGIC, code_object_arch
@@ -19,24 +19,34 @@ class GpuFacts:
     bundles: tuple[Bundles, ...] = ()
     """A bare code object counts as one bundle."""
     kpack: KpackReference | None = None
-    """Where the code was moved to."""
+    """Where the code was moved to. It has no paths if it could not be read."""
     problem: str | None = None
 
 
 def gpu_code_in(view: View, sections: Sequence[Section | ElfSection]) -> GpuFacts | None:
-    places = {section.name: (section.offset, section.size) for section in sections}
+    # A split library keeps its bundle section, emptied.
+    if split := next((section for section in sections if section.name in _KPACK_SECTIONS), None):
+        try:
+            return GpuFacts(kpack=read_reference(view, split.offset, split.size))
+        except FormatError as error:
+            return GpuFacts(kpack=KpackReference("", ()), problem=str(error))
     try:
-        # A split library keeps its bundle section, emptied.
-        for name in places.keys() & _KPACK_SECTIONS:
-            return GpuFacts(kpack=read_reference(view, *places[name]))
-        for name in places.keys() & _BUNDLE_SECTIONS:
-            offset, size = places[name]
-            if bundles := read_bundles(view, offset, offset + size):
-                return GpuFacts(bundles)
-            raise FormatError(f"its {name} section holds no bundle")
+        bundles = tuple(_bundles_in(view, sections))
     except FormatError as error:
         return GpuFacts(problem=str(error))
-    return None
+    return GpuFacts(bundles) if bundles else None
+
+
+def _bundles_in(view: View, sections: Sequence[Section | ElfSection]) -> Iterator[Bundles]:
+    """Linkers keep sections of one name apart if their flags differ."""
+    end = 0
+    for section in sorted((s for s in sections if s.name in _BUNDLE_SECTIONS), key=lambda s: s.offset):
+        if section.offset < end:
+            raise FormatError(f"its {section.name} sections overlap")
+        end = section.offset + section.size
+        if not (bundles := read_bundles(view, section.offset, end)):
+            raise FormatError(f"its {section.name} section holds no bundle")
+        yield from bundles
 
 
 def read_code_file(view: View) -> GpuFacts:

@@ -1,11 +1,13 @@
 """Reads a zip's members, inflated or exactly as they lie in the file."""
 
+import bz2
 import lzma
 import struct
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from zlib_ng import zlib_ng
@@ -18,6 +20,7 @@ _LOCAL_HEADER = struct.Struct("<4s22x2H")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _DEFLATE64 = 9
 _OTHER_METHODS = (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_MOST_LZMA_MEMORY = 256 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +63,7 @@ def member_chunks(path: Path, entry: ZipEntry) -> Iterator[bytes]:
     elif entry.method == DEFLATED:
         chunks = _inflate(raw_chunks(path, entry))
     else:
-        chunks = _through_zipfile(path, entry)
+        chunks = _expand(entry.method, raw_chunks(path, entry))
     size = crc = 0
     for chunk in chunks:
         size, crc = size + len(chunk), zlib_ng.crc32(chunk, crc)
@@ -107,12 +110,22 @@ def _inflate(compressed: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def _through_zipfile(path: Path, entry: ZipEntry) -> Iterator[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        info = next(info for info in archive.infolist() if info.header_offset == entry.header_offset)
-        try:
-            with archive.open(info) as stream:
-                while chunk := stream.read(CHUNK_BYTES):
-                    yield chunk
-        except (zipfile.BadZipFile, lzma.LZMAError, EOFError, OSError) as error:
-            raise FormatError("its compressed data is damaged") from error
+def _expand(method: int, compressed: Iterator[bytes]) -> Iterator[bytes]:
+    """bzip2 or LZMA. zipfile would read the whole directory for each member, and expand without bound."""
+    first, chunk = next(compressed, b""), b""
+    stream: bz2.BZ2Decompressor | lzma.LZMADecompressor = bz2.BZ2Decompressor()
+    if method == zipfile.ZIP_LZMA:
+        # A .lzma file has the same five bytes of properties, and then a size, which may be unknown.
+        stream = lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=_MOST_LZMA_MEMORY)
+        first = first[4:9] + b"\xff" * 8 + first[9:]
+    for data in chain([first], compressed):
+        while not stream.eof and (data or not stream.needs_input):
+            try:
+                chunk, data = chunk + stream.decompress(data, CHUNK_BYTES - len(chunk)), b""
+            except (lzma.LZMAError, OSError) as error:
+                raise FormatError("its compressed data is damaged") from error
+            if len(chunk) == CHUNK_BYTES:
+                yield chunk
+                chunk = b""
+    if chunk:
+        yield chunk

@@ -152,3 +152,19 @@ def test_installers_accept_more_than_65535_files(project, tmp_path):
         site = install_for_windows(installer, [project.wheel()], tmp_path / f"site{index}")
         assert sum(1 for _ in site.glob("demo/*/*.txt")) == 66_000
     shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_rare_methods_are_read_in_pieces_and_without_the_directory(tmp_path, method):
+    path, files = tmp_path / "a.zip", {"empty": b"", "large": bytes(2 * CHUNK_BYTES) + b"end"}
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    empty, large = list_zip(path)
+    data = path.read_bytes().partition(b"PK\1\2")[0]
+    path.write_bytes(data)
+    assert list(member_chunks(path, empty)) == []
+    assert list(member_chunks(path, large)) == [bytes(CHUNK_BYTES), bytes(CHUNK_BYTES), b"end"]
+    path.write_bytes(data[:-20] + b"\xff" * 20)
+    with pytest.raises(FormatError):
+        list(member_chunks(path, large))
