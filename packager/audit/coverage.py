@@ -14,6 +14,8 @@ class Component:
     wheel: str | None
     archs: tuple[str, ...]
     """What it is complete for. Generic families are not expanded."""
+    is_data: bool = False
+    """Whether it is a folder of kernels, which only some operations need."""
 
     def code_for(self, arch: str) -> str | None:
         """`arch` itself, the generic family that stands in for it, or None."""

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
 
 from packager.audit.archive import DAMAGED_HINT, checked_entries
@@ -59,16 +60,31 @@ class Gatherer:
         """By file name."""
         return {filename: found.path for filename, found in self._wheels.items()}
 
+    def sha256(self, filename: str) -> str:
+        return self._wheels[filename].sha256
+
     def add(self, path: Path) -> None:
-        if not path.exists():
-            raise InputError(f"{path} does not exist")
+        """`path` may have wildcards, which Windows' shells leave to the program."""
+        try:
+            matches = [path] if os.path.exists(path) else sorted(map(Path, glob(str(path))))
+            if not matches:
+                raise InputError(f"{path} does not exist")
+            for match in matches:
+                self._add_path(match)
+        except PermissionError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+
+    def _add_path(self, path: Path) -> None:
         known, releases = set(self._wheels), self._releases
         if path.is_dir():
             found = self._add_folder(path)
         elif path.is_file() and _is_archive(path.name):
             found = self._add_file(path, path.name, str(path), 0)
         else:
-            raise InputError(f"{path} is not a wheel, a folder or a zip")
+            hint = "give the folder that holds it and the libraries that it needs"
+            raise InputError(
+                f"{path} is not a wheel, a folder or a zip", hint if is_native_name(path.name) else ""
+            )
         if not found:
             hint = "give .whl files, or a folder or zip that has wheels, DLLs or shared libraries"
             raise InputError(f"{path} holds no wheel and no binary", hint)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from packager.audit.gpu_names import data_folder, is_tensile_file
+from packager.audit.gpu_names import data_folder, is_tensile_file, without_arch
 from packager.audit.image import SITE_PACKAGES, InstalledFile, InstallImage
 from packager.formats.amdgpu import runs_on
 from packager.formats.bundle import Bundles
@@ -43,15 +43,20 @@ def target_archs(policy: Policy) -> list[str]:
 
 
 def tensile_folders(image: InstallImage) -> dict[str, list[InstalledFile]]:
-    """The files in each hipBLASLt or rocBLAS data folder, flat or by architecture. Keys are in lower case."""
+    """The files in each hipBLASLt or rocBLAS data folder, flat or by architecture. Keys are in lower case.
+
+    Like libraries, folders whose paths differ only in the architecture count as one.
+    """
     marks = (file for file in image.files if "tensile" in file.path.lower() or ".so-" in file.path)
-    folders: dict[str, list[InstalledFile]] = {
-        data_folder(file.path).lower(): [] for file in marks if is_tensile_file(file.name)
+    keys = {
+        folder: without_arch(folder)
+        for folder in {data_folder(file.path).lower() for file in marks if is_tensile_file(file.name)}
     }
-    prefixes = tuple(folders)
-    for file in image.files if folders else ():
-        if file.path.lower().startswith(prefixes) and (folder := data_folder(file.path).lower()) in folders:
-            folders[folder].append(file)
+    prefixes = tuple(keys)
+    folders: dict[str, list[InstalledFile]] = {}
+    for file in image.files if keys else ():
+        if file.path.lower().startswith(prefixes) and (folder := data_folder(file.path).lower()) in keys:
+            folders.setdefault(keys[folder], []).append(file)
     return folders
 
 

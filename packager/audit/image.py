@@ -103,6 +103,8 @@ class Wheel:
         member = self.own_file(name)
         text = member.read(_MOST_HEADER_BYTES).decode("utf-8-sig", "replace") if member else ""
         block = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0]
+        # Python refuses to convert a much longer number. This way it is an invalid version like any other.
+        block = re.sub(r"(?<!\d)\d{1000,}", "...", block)
         fields: dict[str, list[str]] = {}
         for line in re.split(r"\r?\n(?![ \t])", block):
             key, _, value = line.partition(":")

@@ -172,7 +172,7 @@ def _nearest_first(importer: InstalledFile, files: list[InstalledFile]) -> tuple
         searched = search_folders(importer)
 
         def distance(file: InstalledFile) -> tuple[int, bool, bool]:
-            rank = [*searched, linux_folder(file)].index(linux_folder(file))
+            rank = [*searched, linux_folder(file)].index(linux_folder(file)) if searched else 0
             return rank, file.folder != importer.folder, file.wheel is not importer.wheel
 
         files = sorted(files, key=distance)

@@ -1,9 +1,7 @@
 """Audits wheels, binary packages and releases, with no recipe."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packager.audit.archive import read_wheel
@@ -11,39 +9,10 @@ from packager.audit.gather import Gatherer
 from packager.audit.image import InstallImage, Wheel
 from packager.audit.run import Report, audit_image
 from packager.audit.system import matches_any
-from packager.errors import InputError
-from packager.findings import Finding
 from packager.progress import SILENT, Progress
-from packager.recipe.info import Policy, ReleaseInfo
+from packager.recipe.info import Policy
 
-__all__ = ["Opened", "audit_paths", "opened", "read_wheel"]
-
-
-@dataclass(frozen=True, slots=True)
-class Opened:
-    image: InstallImage
-    release: ReleaseInfo | None
-    findings: tuple[Finding, ...]
-    """What was wrong with the zips and folders themselves."""
-
-
-@contextmanager
-def opened(paths: Iterable[Path], progress: Progress = SILENT) -> Iterator[Opened]:
-    """Read all as one set. Its members can be opened until the block ends."""
-    with tempfile.TemporaryDirectory(prefix="packager-audit-") as scratch:
-        gatherer = Gatherer(Path(scratch), progress)
-        try:
-            for path in paths:
-                gatherer.add(path)
-        except PermissionError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-        wheels = [read_wheel(path, progress, filename=name) for name, path in gatherer.wheels.items()]
-        required, release = _dependencies_among(wheels, gatherer), gatherer.release
-        shipped = (wheel for wheel in wheels if wheel not in required)
-        image = InstallImage.of(
-            shipped, gatherer.loose.values(), required, release.platform if release else None
-        )
-        yield Opened(image, release, tuple(gatherer.findings))
+__all__ = ["audit_paths", "read_wheel"]
 
 
 def audit_paths(
@@ -53,9 +22,19 @@ def audit_paths(
     progress: Progress = SILENT,
 ) -> Report:
     """Audit all as one set. `targets` and `external` are the words of `--target` and `--external`."""
-    with opened(paths, progress) as found:
-        policy = _with_flags(found.release.policy if found.release else Policy(), targets, external)
-        return audit_image(found.image, policy, found.findings)
+    with tempfile.TemporaryDirectory(prefix="packager-audit-") as scratch:
+        gatherer = Gatherer(Path(scratch), progress)
+        for path in paths:
+            gatherer.add(path)
+        release = gatherer.release
+        policy = _with_flags(release.policy if release else Policy(), targets, external)
+        wheels = [read_wheel(path, progress, filename=name) for name, path in gatherer.wheels.items()]
+        required = _dependencies_among(wheels, gatherer)
+        shipped = (wheel for wheel in wheels if wheel not in required)
+        image = InstallImage.of(
+            shipped, gatherer.loose.values(), required, release.platform if release else None
+        )
+        return audit_image(image, policy, gatherer.findings)
 
 
 def _dependencies_among(wheels: list[Wheel], gatherer: Gatherer) -> list[Wheel]:

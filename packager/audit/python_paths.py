@@ -10,6 +10,9 @@ from itertools import islice, product
 
 from packager.audit.image import SITE_PACKAGES
 
+ANY_FOLDER = "**"
+"""Among `words`: the file searches its folder and all below."""
+
 _REGISTER = ("add_dll_directory", "AddDllDirectory", "SetDllDirectoryW", "SetDllDirectoryA")
 _LOAD = ("CDLL", "WinDLL", "LoadLibrary", "LoadLibraryW", "LoadLibraryExW", "load_library")
 _MENTION = re.compile("|".join((*_REGISTER, *_LOAD)).encode())
@@ -48,19 +51,37 @@ def loader_calls(source: bytes, path: str) -> LoaderCalls:
 
 def _calls_in(nodes: list[ast.AST], path: str) -> LoaderCalls:
     evaluator = _Evaluator(nodes, f"/{path}")
-    folders, libraries, is_unsure = set(), set(), False
-    for call in nodes:
-        if isinstance(call, ast.Call) and call.args and _called(call) in (*_REGISTER, *_LOAD):
-            for value in evaluator.values(call.args[0]) or [_UNKNOWN]:
-                name = value.rpartition("/")[2].lower()
-                if _called(call) in _LOAD and _UNKNOWN not in name:
-                    libraries.add(name if "." in name else f"{name}.dll")
-                elif _UNKNOWN in value:
-                    is_unsure = True
-                else:
-                    folders.add(posixpath.normpath(value).strip("/").lower())
-    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    direct = {call.func: call for call in calls if call.args and _called(call) in (*_REGISTER, *_LOAD)}
+    # It may also be renamed, passed to `map`, or fetched with `getattr`.
+    is_unsure = any(_name_in(node) in _REGISTER and node not in direct for node in _uses(nodes, calls))
+    folders, libraries = set(), set()
+    for call in direct.values():
+        for value in evaluator.values(call.args[0]) or [_UNKNOWN]:
+            name = value.rpartition("/")[2].lower()
+            if _called(call) in _LOAD and _UNKNOWN not in name:
+                libraries.add(name if "." in name else f"{name}.dll")
+            elif _UNKNOWN in value:
+                is_unsure = True
+            else:
+                folders.add(posixpath.normpath(value).strip("/").lower())
+    strings = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    strings += [ANY_FOLDER for call in calls if _called(call) in ("walk", "rglob")]
     return LoaderCalls(frozenset(folders), frozenset(libraries), _words(strings if is_unsure else ()))
+
+
+def _uses(nodes: list[ast.AST], calls: list[ast.Call]) -> Iterator[ast.AST]:
+    """Whatever may stand for a function. A plain import does not, nor the string in `hasattr`."""
+    yield from (node for node in nodes if isinstance(node, ast.Attribute | ast.Name))
+    yield from (node for node in nodes if isinstance(node, ast.alias) and node.asname)
+    yield from (name for call in calls if _called(call) == "getattr" for name in call.args[1:2])
+
+
+def _name_in(node: ast.AST) -> str:
+    match node:
+        case ast.Attribute(attr=name) | ast.Name(id=name) | ast.alias(name=name) | ast.Constant(str(name)):
+            return name
+    return ""
 
 
 def _words(strings: Iterable[str]) -> frozenset[str]:
@@ -68,7 +89,7 @@ def _words(strings: Iterable[str]) -> frozenset[str]:
 
 
 def _called(call: ast.Call) -> str:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    return _name_in(call.func)
 
 
 class _Evaluator:
@@ -77,6 +98,7 @@ class _Evaluator:
     def __init__(self, nodes: list[ast.AST], file: str) -> None:
         self._file = file
         self._bound: dict[str, list[ast.expr]] = {}
+        self._functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         self._active: set[str] = set()
         self._steps = 0
         for node in nodes:
@@ -142,7 +164,7 @@ class _Evaluator:
         is_method = name in ("joinpath", "resolve", "absolute", "as_posix")
         if is_method and isinstance(call.func, ast.Attribute):
             parts = [call.func.value, *parts]
-        if not parts or (name in self._bound and name not in (*_JOINING, *_KEEPING, "dirname")):
+        if not parts or (name in self._functions and name not in (*_JOINING, *_KEEPING, "dirname")):
             return self._named(name)
         if name in _JOINING:
             return self._combined(parts, "/")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from packager.audit.image import SITE_PACKAGES, InstalledFile, InstallImage
-from packager.audit.python_paths import LoaderCalls, loader_calls
+from packager.audit.python_paths import ANY_FOLDER, LoaderCalls, loader_calls
 
 _LARGEST_SOURCE = 1 << 20
 
@@ -43,6 +43,8 @@ def _offers(source: InstalledFile, calls: LoaderCalls, library: InstalledFile) -
         return True
     if not calls.words:
         return False
+    if ANY_FOLDER in calls.words and library.folder.startswith(f"{source.folder}/"):
+        return True
     # The path was beyond us. Take it to be this one if the file names each step from itself to the DLL.
     common = posixpath.commonpath([f"/{source.folder}", f"/{library.folder}"])
     steps = set(f"/{library.folder}"[len(common) :].split("/")) - {"", *SITE_PACKAGES.lower().split("/")[1:]}

@@ -123,9 +123,12 @@ def _imported_symbols(side: Installation) -> dict[str, dict[str, str]]:
     """For each library, its symbols that the release imports, each with one importer's name."""
     wanted: dict[str, dict[str, str]] = defaultdict(dict)
     for file, facts in side.image.inspected:
-        for entry in facts.pe.imports if facts.pe else ():
-            names = (f"ordinal {s}" if isinstance(s, int) else s for s in entry.symbols)
-            wanted[entry.library.lower()].update(dict.fromkeys(names, file.name))
+        if pe := facts.pe:
+            uses = [(entry.library, symbol) for entry in pe.imports for symbol in entry.symbols]
+            for library, symbol in (*uses, *((entry.library, entry.symbol) for entry in pe.forwarders)):
+                wanted[library.lower()][f"ordinal {symbol}" if isinstance(symbol, int) else symbol] = (
+                    file.name
+                )
     return wanted
 
 

@@ -90,7 +90,7 @@ def _move_verdict(former: Wheel, owner: Wheel, is_still_released: bool) -> tuple
         return (
             "warning",
             f"{move}\nthat is safe only if pip upgrades {former.name} first, or in the same command",
-            f"have {owner.name} require the new version of {former.name}",
+            f"make sure that {owner.name} requires the new version of {former.name}",
         )
     return (
         "error",

@@ -1,6 +1,6 @@
 """The GPUs that each of two releases runs on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from packager.audit.coverage import Component
@@ -67,6 +67,18 @@ def dropped_targets(
         yield _dropped("error", promised, cause, old, new)
     if lost - promised:
         yield _dropped("warning", lost - promised, cause, old, new)
+    # Without a GPU's data a release still runs whatever does not need it, and now that goes too.
+    was, now = ([part for part in side.components if not part.is_data] for side in (old, new))
+    if now and (rest := _served_by(was) - _served_by(now) - lost):
+        lacking = [component for component in now if rest - _gpus(component)]
+        yield Finding(
+            _CODE,
+            "error" if rest & declared else "warning",
+            f"{listed(component.name for component in lacking)} lost the code for {_named(rest, old)}\n"
+            "the old release had code for it, though no data",
+            _hint(rest),
+            lacking[0].wheel,
+        )
 
 
 def unlisted_targets(old: Installation, new: Installation) -> Iterator[Finding]:
@@ -89,9 +101,13 @@ def _dropped(
         _CODE,
         severity,
         f"the new release does not run on {_named(archs, old)}{aside}\n{cause}",
-        f"build it for {_ordered(archs)[0]} again, or say in the release notes that support has ended",
+        _hint(archs),
         lacking[0].wheel if lacking else None,
     )
+
+
+def _hint(archs: set[str]) -> str:
+    return f"build it for {_ordered(archs)[0]} again, or say in the release notes that support has ended"
 
 
 def _emptied(old: Installation, new: Installation, binaries: Pairing[InstalledFile]) -> str | None:
@@ -116,7 +132,11 @@ def _has_gpu_code(file: InstalledFile) -> bool:
 
 
 def _served(side: Installation) -> set[str]:
-    return set.intersection(*map(_gpus, side.components)) if side.components else set()
+    return _served_by(side.components)
+
+
+def _served_by(components: Sequence[Component]) -> set[str]:
+    return set.intersection(*map(_gpus, components)) if components else set()
 
 
 def _gpus(component: Component) -> set[str]:

@@ -9,14 +9,13 @@ from packaging.utils import canonicalize_name
 
 from packager.assemble.sbom import SBOM_NAME
 from packager.assemble.scan import digest_of
+from packager.audit.archive import read_wheel
 from packager.audit.coverage import Component
 from packager.audit.gather import Gatherer
 from packager.audit.image import InstallImage, Member, Wheel
-from packager.audit.load import read_wheel
 from packager.audit.needs import version_of
 from packager.audit.run import audit_image
 from packager.errors import InputError
-from packager.files import sha256_of
 from packager.progress import Progress
 from packager.recipe.info import RELEASE_INFO_NAME, Policy
 from packager.sources.tree import read_tree
@@ -45,21 +44,18 @@ class Side:
 def read_side(path: Path, scratch: Path, progress: Progress) -> Side:
     """`scratch` must stay in place while the result is in use."""
     gatherer = Gatherer(scratch, progress)
-    try:
-        gatherer.add(path)
-    except PermissionError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    files = {read_wheel(file, progress, filename=name): file for name, file in gatherer.wheels.items()}
+    gatherer.add(path)
+    wheels = [read_wheel(file, progress, filename=name) for name, file in gatherer.wheels.items()]
     # What could not be read would pass for removed.
-    faults = [*gatherer.findings, *(problem for wheel in files for problem in wheel.problems)]
+    faults = [*gatherer.findings, *(problem for wheel in wheels for problem in wheel.problems)]
     if unreadable := [fault for fault in faults if fault.code in ("archive-invalid", "path-conflict")]:
         raise InputError.from_findings(unreadable)
-    _check_one_version_each(files, path)
+    _check_one_version_each(wheels, path)
 
     release, is_zip = gatherer.release, path.is_file() and path.suffix.lower() == ".zip"
     loose = list(gatherer.loose.values()) or (list(_files_beside_wheels(path, progress)) if is_zip else [])
     image = InstallImage.of(
-        files,
+        wheels,
         (file for file in loose if file.name not in _DERIVED),
         (),
         release.platform if release else None,
@@ -72,7 +68,7 @@ def read_side(path: Path, scratch: Path, progress: Progress) -> Side:
     return Side(
         Installation(image, policy, tuple(component for component in components if component.wheel)),
         beside if loose or is_zip or release else None,
-        {wheel: sha256_of(file) for wheel, file in files.items()},
+        {wheel: gatherer.sha256(wheel.filename) for wheel in wheels},
     )
 
 

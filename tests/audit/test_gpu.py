@@ -154,6 +154,27 @@ def test_data_needs_an_index_for_every_target(audit, folder, suffix):
     assert "no index for gfx1150 or gfx1152, only for gfx1151" in messages(report)
 
 
+def test_each_architecture_may_have_a_package_of_its_own(audit):
+    def packages(archs):
+        return {f"sdk_{a}/{path}": data for a in archs for path, data in tensile([a]).items()}
+
+    assert alarms(audit(packages(TARGETS), targets=TARGETS)) == set()
+    assert alarms(audit(packages(TARGETS[:2]), targets=TARGETS)) == NO_DATA
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_every_bundle_section_is_read(audit, step):
+    bundles = [offload_bundle(TARGETS), offload_bundle(TARGETS[:2])][::step]
+    twice = dll(sections=dict(zip((".hip_fat", ".hip_two"), bundles, strict=True)))
+    assert alarms(audit({"demo/k.dll": twice.replace(b".hip_two", b".hip_fat")}, targets=TARGETS)) == NO_CODE
+
+
+def test_a_split_library_needs_an_archive_whatever_its_reference_says(audit):
+    files = {"demo/blas.dll": dll(sections={".kpackrf": b"of a newer form"})}
+    assert alarms(audit(files)) == NO_DATA | UNREADABLE
+    assert alarms(audit({**files, "demo/a.kpack": kpack("gfx1151")})) == UNREADABLE
+
+
 def test_an_index_needs_code(audit):
     files = tensile(TARGETS)
     del files["demo/hipblaslt/library/gfx1150/TensileLibrary_HH_gfx1150.co"]

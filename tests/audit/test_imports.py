@@ -155,6 +155,11 @@ def test_the_folder_of_the_first_dll_serves_the_whole_load(audit, dep):
         "import demo\nos.add_dll_directory(f'{{os.path.dirname(demo.__file__)}}/{}')",
         "root = find_spec('demo').submodule_search_locations[0]\nos.add_dll_directory(join(root, '{}'))",
         "def register(root):\n os.add_dll_directory(os.path.join(root, '{}'))",
+        "from os import add_dll_directory as add\nadd(Path(__file__).parent / '{}')",
+        "os.add_dll_directory(path=Path(__file__).with_name('{}'))",
+        "getattr(os, 'add_dll_directory', print)(join(dirname(__file__), '{}'))",
+        "list(map(os.add_dll_directory, [join(dirname(__file__), '{}')]))",
+        "import glob\nfor f in glob.glob(join(dirname(__file__), '{}', '*.dll')): ctypes.CDLL(f)",
         "type X = int\nos.add_dll_directory(os.path.join(os.path.dirname(__file__), '{}'))",
     ],
 )
@@ -167,6 +172,13 @@ def test_a_package_may_register_the_folder(audit, a, dep, code):
 def test_a_package_may_load_the_dll_first(audit, a, dep):
     files = {"demo/a.dll": a, "demo/bin/dep.dll": dep}
     assert alarms(audit({**files, "demo/_load.py": "ctypes.CDLL(os.path.join(root(), 'dep.dll'))"})) == set()
+
+
+def test_a_package_may_register_every_folder_below_it(audit, a, dep):
+    code = "for root, _, _ in os.walk(dirname(__file__)): os.add_dll_directory(root)"
+    files = {"demo/a.dll": a, "demo/__init__.py": code}
+    assert alarms(audit({**files, "demo/x/bin/dep.dll": dep})) == set()
+    assert alarms(audit({**files, "other/dep.dll": dep})) == UNREACHABLE
 
 
 def test_a_comment_registers_nothing(audit, a, dep):

@@ -14,6 +14,7 @@ from tests.support.audit_inputs import (
     LFS_POINTER,
     alarms,
     audit_wheels,
+    dll,
     linux_importer,
     messages,
     shared_object,
@@ -220,7 +221,8 @@ def test_other_systems_files_are_left_alone(tmp_path):
     mach_o = {"demo/core.so": b"\xcf\xfa\xed\xfe" + bytes(60)}
     assert alarms(audit_wheels(write_wheel(tmp_path, mach_o, tag="py3-none-macosx_14_0_arm64"))) == set()
     assert "a macOS binary" in messages(audit_wheels(write_wheel(tmp_path, mach_o, tag=TAG)))
-    assert alarms(audit_wheels(write_wheel(tmp_path, {"demo/liba.so": user()}))) == set()
+    mixed = {"demo/liba.so": user(), "demo/a.dll": dll()}
+    assert alarms(audit_wheels(write_wheel(tmp_path, mixed))) == set()
 
 
 def test_system_libraries_are_policy():

@@ -169,3 +169,10 @@ def test_a_zipped_output_folder_brings_its_releases_policy(tmp_path, release):
     output = {name: data for name, data in release.items() if name.endswith(".whl")}
     output["r.zip"] = write_zip(tmp_path / "r.zip", release).read_bytes()
     assert alarms(audit_paths([write_zip(tmp_path / "artifact.zip", output)])) == set()
+
+
+def test_wildcards_are_expanded_for_shells_that_do_not(wheel, tmp_path):
+    wheels = (wheel({}, name="a").name, wheel({}, name="b").name)
+    assert audit_paths([tmp_path / "*.whl"]).wheels == wheels
+    with pytest.raises(InputError, match="does not exist"):
+        audit_paths([tmp_path / "*.zip"])

@@ -182,6 +182,25 @@ def test_another_systems_extension_may_come_along(audit):
     assert alarms(audit({**files, "demo/a.pyd": dll()})) == set()
 
 
+def test_a_wheel_may_not_hold_only_another_systems_libraries(wheel):
+    assert alarms(audit_wheels(wheel({"demo/a.dll": dll()}, tag=LINUX))) == WRONG_TAG
+    assert alarms(audit_wheels(wheel({"demo/libtest.so": shared_object()}))) == WRONG_TAG
+    assert alarms(audit_wheels(wheel({"demo/libtest.so": shared_object(), "demo/a.exe": exe()}))) == set()
+
+
+@pytest.mark.parametrize(("group", "expected"), [("gui_scripts", CONFLICT), ("pytest11", set())])
+def test_two_owners_of_a_command(wheel, group, expected):
+    first = wheel({"a-1.0.dist-info/entry_points.txt": "[console_scripts]\nRun = a:main\n"}, name="a")
+    second = wheel({"b-1.0.dist-info/entry_points.txt": f"[{group}]\r\nrun=b:main\r\n"}, name="b")
+    assert alarms(audit_wheels(first, second)) == expected
+
+
+def test_a_number_too_long_for_python(wheel):
+    number = "1" * 5000
+    guest = wheel({}, requires=[f"host>={number}"], metadata=f"Requires-Python: >={number}\n")
+    assert alarms(audit_wheels(guest, wheel({}, name="host"))) == INVALID
+
+
 def test_launchers_and_one_build_for_each_python(wheel):
     assert alarms(audit_wheels(wheel({"demo/t32.exe": exe(machine="x86")}, tag="py3-none-any"))) == set()
     builds = {f"demo/a.cp{version}-win_amd64.pyd": dll() for version in (312, 313)}

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from packager.compare.diff import diff
+from packager.sample.toolchain import code_object
 from tests.support.audit_inputs import (
     dll,
     exe,
@@ -327,3 +328,22 @@ def test_what_cannot_be_compared_is_bad_input(old, new, command):
     new({"demo/a": "1"})
     new({"demo/a": "1"}, version="1.2")
     assert (command().returncode, "several versions of demo" in command().stderr) == (2, True)
+
+
+def test_code_is_missed_even_where_the_data_never_was(old, new, compare):
+    data = {
+        "demo/hipblaslt/library/TensileLibrary_lazy_gfx1151.dat": "index",
+        "demo/hipblaslt/library/TensileLibrary_HH_gfx1151.co": code_object("gfx1151"),
+    }
+    old({**data, "demo/k.dll": gpu_dll(["gfx1150", "gfx1151"])})
+    new({**data, "demo/k.dll": gpu_dll(["gfx1151"])})
+    difference = compare()
+    assert alarms(difference) == ["warning:target-dropped"]
+    assert "k.dll lost the code for gfx1150" in difference.findings[0].message
+
+
+def test_a_forwarder_needs_its_export(old, new, compare):
+    front = {"demo/a.dll": dll(exports=["f=end.h"])}
+    old({**front, "demo/end.dll": dll(exports=["g", "h"])})
+    new({**front, "demo/end.dll": dll(exports=["g"])})
+    assert alarms(compare()) == ["error:export-removed"]

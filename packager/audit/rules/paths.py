@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from packager.audit.image import InstalledFile, InstallImage, Wheel
+from packager.audit.image import InstalledFile, InstallImage, Member, Wheel
 from packager.audit.rule import Rule
+from packager.files import MAX_TEXT_BYTES
 from packager.findings import Finding
 from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
 _LONGEST_PATH = 259  # MAX_PATH counts the final NUL.
 _ROOM_FOR_ENVIRONMENT = 60
+_ONE_OWNER = "give it one owner: the later wheel overwrites it, and uninstalling either one deletes it"
 
 _FAULTS = (
     (r"^/|^[A-Za-z]:[/\\]", "is absolute"),
@@ -35,7 +37,12 @@ _PLAIN = re.compile(r"(?:(?!(?i:con|prn|aux|nul|com\d|lpt\d)\b)[\w.+-]{1,255}+(?
 
 @hookimpl
 def packager_audit_rules() -> list[Rule]:
-    return [Rule("path-conflicts", _conflicts), Rule("path-names", _names), Rule("path-lengths", _lengths)]
+    return [
+        Rule("path-conflicts", _conflicts),
+        Rule("script-conflicts", _script_conflicts),
+        Rule("path-names", _names),
+        Rule("path-lengths", _lengths),
+    ]
 
 
 def path_fault(name: str, *, on_windows: bool) -> str | None:
@@ -92,8 +99,29 @@ def _same_path(first: InstalledFile, second: InstalledFile) -> Finding:
         hint = "only one wheel of a distribution can be installed: audit each with its own set"
     else:
         message = f"{first.wheel.name} and {second.wheel.name} both install this path"
-        hint = "give it one owner: the later wheel overwrites it, and uninstalling either one deletes it"
+        hint = _ONE_OWNER
     return second.finding("path-conflict", "error", message, hint)
+
+
+def _script_conflicts(image: InstallImage, policy: Policy) -> Iterator[Finding]:
+    """The installer writes a program for each entry point, so these are in no RECORD yet."""
+    owners: dict[str, Wheel] = {}
+    for wheel in image.wheels if len(image.wheels) > 1 else ():
+        member = wheel.own_file("entry_points.txt")
+        for script in _scripts(member) if member else ():
+            first = owners.setdefault(script.lower() if image.is_for_windows else script, wheel)
+            if member and first.name != wheel.name:
+                message = f"{first.name} and {wheel.name} both install the command {script}"
+                yield wheel.finding("path-conflict", "error", message, _ONE_OWNER, member.name)
+
+
+def _scripts(entry_points: Member) -> Iterator[str]:
+    group = ""
+    for line in map(str.strip, entry_points.read(MAX_TEXT_BYTES).decode("utf-8-sig", "replace").splitlines()):
+        if line.startswith("["):
+            group = line.strip("[] ")
+        elif group in ("console_scripts", "gui_scripts") and "=" in line and line[0] not in "#;":
+            yield line.partition("=")[0].strip()
 
 
 def _lengths(image: InstallImage, policy: Policy) -> Iterator[Finding]:

@@ -38,7 +38,7 @@ def check_tensile(image: InstallImage, policy: Policy) -> Iterator[Finding | Com
         if any(library in folder or not any(other in folder for other in others) for folder in folders):
             continue
         for file in [files[0] for name, files in image.binaries.items() if library_stem(name) == library][:1]:
-            yield Component(f"{library}/library/ (data)", file.wheel.owner, ())
+            yield Component(f"{library}/library/ (data)", file.wheel.owner, (), is_data=True)
             if targets:
                 message = f"{file.name} is shipped without {label}'s data, for any target"
                 yield file.finding(
@@ -59,9 +59,8 @@ def _tensile_folder(files: list[InstalledFile], targets: list[str]) -> Iterator[
         for arch in archs_named(match[1] or file.folder.rpartition("/")[2]) or with_code
     }
     place = next(iter(indexes), files[0])
-    yield Component(
-        f"{folder}/ (data)", place.wheel.owner, tuple(sorted(served_by_all([indexed, with_code])))
-    )
+    served = tuple(sorted(served_by_all([indexed, with_code])))
+    yield Component(f"{folder}/ (data)", place.wheel.owner, served, is_data=True)
     if missing := [arch for arch in targets if not serves(indexed, arch)]:
         yield place.wheel.finding(
             _CODE,
@@ -90,6 +89,11 @@ def check_kpack(image: InstallImage, policy: Policy) -> Iterator[Finding | Compo
     archives = {file.path.lower(): facts for file, facts in image.inspected if facts.kind == "kpack"}
     for file, facts in image.inspected:
         if not (facts.gpu and (reference := facts.gpu.kpack)):
+            continue
+        if not reference.paths:
+            if not archives:
+                message = f"{file.name} keeps its GPU code in a .kpack archive, and none is shipped"
+                yield file.finding(_CODE, "error", message, "ship the SDK's .kpack folder")
             continue
         patterns = _kpack_patterns(file, reference)
         present = [

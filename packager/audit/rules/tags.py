@@ -30,9 +30,16 @@ def _platforms(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     libraries = [(file, system) for file, facts in image.inspected if (system := _system_of(file, facts))]
     # A wheel that has its own system's libraries may carry those of others along.
     served = {file.wheel for file, system in libraries if _is_own_system(file.wheel, system)}
+    # So may one whose own binaries are programs, are damaged, or are in a format that is not read.
+    excused = {wheel for wheel in image.wheels if not (wheel.machines or wheel.linux_machines)}
+    excused |= {
+        file.wheel
+        for file, facts in image.inspected
+        if facts.kind == ("pe" if file.wheel.machines else "elf")
+    }
     for file, system in libraries:
         is_extension = file.name.lower().endswith(".pyd") or _EXTENSION_TAG.search(file.name)
-        if "any" in file.wheel.platforms or (is_extension and file.wheel not in served):
+        if "any" in file.wheel.platforms or file.wheel not in (served if is_extension else excused):
             message = (
                 f"a {system} library is in a wheel whose platform tag is {'.'.join(file.wheel.platforms)}"
             )
