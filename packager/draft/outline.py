@@ -1,8 +1,8 @@
 """Puts a draft's tables in order."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from packager.draft.document import Table, literal
 from packager.draft.payload import name_and_version, payload_tables
 from packager.draft.platform import platform_of, python_of
 from packager.draft.policy import carried_tables, looks_driver_supplied, waiver_table
-from packager.draft.selection import patterns_for
+from packager.draft.selection import patterns_for, unusual_licenses
 from packager.draft.survey import FoundWheel, Survey
 from packager.files import MAX_TEXT_BYTES
 from packager.recipe.info import RELEASE_INFO_NAME, Policy, Waiver
@@ -31,7 +31,8 @@ class Learned:
     targets: Sequence[str] = ()
     partial_targets: Sequence[str] = ()
     driver: Sequence[str] = ()
-    waivers: Sequence[Waiver] = ()
+    waivers: Mapping[Waiver, str] = field(default_factory=dict)
+    """Each with the message of a finding that it hides."""
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,15 @@ class Outline:
         contents = list(self._contents())
         if any(self._source in (t.entries.get("from"), t.entries.get("adopt")) for t in contents):
             hint = f"`packager build --source {self._source}=PATH_OR_URL` replaces it."
-            yield Table(f"[sources.{self._source}]", {"path": self.found.path}, hint)
+            texts = unusual_licenses(self.found.files) if self.found.is_payload else None
+            yield Table(f"[sources.{self._source}]", {"path": self.found.path, "license_files": texts}, hint)
         yield from map(wheels.source_table, self.rebuilt)
         yield from self._external(learned)
         yield from contents
         yield from carried_tables(self.policy)
-        for waiver in learned.waivers:
+        for waiver, fault in learned.waivers.items():
             yield waiver_table(
-                waiver, "Waived only so that the draft builds. Fix it, or say why it does no harm."
+                waiver, f"{fault}.\nWaived only so that the draft builds. Fix it, or say why it does no harm."
             )
 
     @cached_property

@@ -53,13 +53,13 @@ def found_targets(components: Iterable[Component]) -> tuple[list[str], list[str]
     return [arch for arch in ordered if arch in complete], [arch for arch in ordered if arch not in complete]
 
 
-def waivers_for(findings: Iterable[Finding]) -> list[Waiver]:
-    """As narrow as they can be and still be few."""
+def waivers_for(findings: Iterable[Finding]) -> dict[Waiver, str]:
+    """As narrow as they can be and still be few, each with what it hides."""
     groups = defaultdict(list)
     for finding in findings:
         if finding.severity == "error":
             groups[finding.code, finding.wheel].append(finding)
-    waivers = []
+    waivers = {}
     for (code, wheel), group in groups.items():
         by_path = {finding.path: finding for finding in reversed(group)}
         if len(by_path) <= _MOST_SINGLE_WAIVERS and all(map(_is_nameable, by_path)):
@@ -67,8 +67,8 @@ def waivers_for(findings: Iterable[Finding]) -> list[Waiver]:
         else:
             places = {_common_pattern(list(by_path)): group[0]}
         for path, finding in places.items():
-            reason = f"TODO: not reviewed. {one_line(finding.message.partition(chr(10))[0])}"
-            waivers.append(Waiver(code=code, wheel=wheel, path=path or None, reason=reason))
+            waiver = Waiver(code=code, wheel=wheel, path=path or None, reason="TODO: not reviewed")
+            waivers[waiver] = one_line(finding.message.partition("\n")[0])
     return waivers
 
 

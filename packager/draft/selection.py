@@ -7,6 +7,9 @@ from collections.abc import Collection, Iterable
 from packager.assemble.patterns import compile_patterns
 
 _WORTH_A_WILDCARD = 4
+_LICENSE = re.compile(
+    r"(?i)(licen[cs]e|copying|notice|third.?party).*(?<!\.py)(?<!\.dll)(?<!\.exe)(?<!\.h)(?<!\.so)"
+)
 # What a recipe would read as a folder's end, a drive or a space to trim, or cannot hold at all.
 _UNSPELLABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\\:]|^\s|\s$")
 
@@ -31,6 +34,16 @@ def patterns_for(wanted: Collection[str], available: Iterable[str]) -> dict[str,
     unwanted = (path for path in available if path not in kept and included.fullmatch(path))
     exclude = dict.fromkeys("**/__pycache__/**" if "__pycache__/" in p else escaped(p) for p in unwanted)
     return {"include": include, "exclude": list(exclude) or None}
+
+
+def unusual_licenses(paths: Iterable[str]) -> list[str] | None:
+    """`license_files` for a source that has such texts, but none where a build looks by itself."""
+    texts = [path for path in paths if _LICENSE.fullmatch(path.rpartition("/")[2])]
+    if any("/" not in text or ".dist-info/" in text for text in texts):
+        return None
+    # Deeper ones are those of its own dependencies.
+    depth = max(2, min((text.count("/") for text in texts), default=0))
+    return [escaped(text) for text in texts if text.count("/") <= depth] or None
 
 
 def below(folder: str, paths: Iterable[str]) -> list[str]:

@@ -9,11 +9,9 @@ from packaging.utils import canonicalize_name
 from packager.audit.image import Wheel
 from packager.draft import metadata
 from packager.draft.document import Table, key, literal
-from packager.draft.selection import below, escaped, patterns_for
+from packager.draft.selection import below, patterns_for, unusual_licenses
 from packager.draft.survey import FoundWheel, Survey
 from packager.recipe.release import wheel_name
-
-_LICENSE = re.compile(r"([^/]+/){0,2}(licen[cs]e|copying|notice|third.?party)[^/]*(?<!\.py)", re.IGNORECASE)
 
 
 def wheels_to_rebuild(found: Survey) -> list[FoundWheel]:
@@ -52,14 +50,12 @@ def without_sample_mark(version: str) -> str:
 
 def source_table(found: FoundWheel) -> Table:
     name = wheel_name(found.wheel.name)
-    texts = [member.name for member in found.wheel.members if _LICENSE.fullmatch(member.name)]
-    is_usual = any("/" not in text or ".dist-info/" in text for text in texts)
     return Table(
         f"[sources.{name}]",
         {
             "path": found.path,
             "member": found.member and literal(found.member),
-            "license_files": list(map(escaped, texts)) if texts and not is_usual else None,
+            "license_files": unusual_licenses(member.name for member in found.wheel.members),
         },
         "For the next release, point this at a folder that is laid out like the wheel.",
     )

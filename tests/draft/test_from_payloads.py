@@ -111,3 +111,9 @@ def test_nothing_is_overwritten_and_bad_input_writes_nothing(payload, tmp_path):
     assert "not a usable zip" in init(shutil.copy(mine, tmp_path / "a.zip"))
     assert "would replace {version}" in init(payload({"a.txt": b""}, "{version}"))
     assert not (tmp_path / "r.toml").exists()
+
+
+def test_a_licence_in_a_subfolder_is_found(draft, payload):
+    drafted = draft(payload({"bin/license.dll": dll(), "share/doc/sdk/legal/LICENSE.txt": b"MIT"}))
+    assert drafted.recipe["sources"]["payload"]["license_files"] == ["share/doc/sdk/legal/LICENSE.txt"]
+    assert "license-missing" not in drafted.result.stdout
