@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from packager.errors import InputError
+from packager.errors import InputError, MachineError
 
 MAX_TEXT_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 20
+FOLDER_LOCK_NAME = ".packager.lock"
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -27,6 +28,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
         text = data.decode(_encoding_of(data))
     except UnicodeDecodeError as error:
+        data = error.object  # Its offsets start after any BOM.
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"{path.name} is neither UTF-8 nor UTF-16: byte 0x{data[error.start]:02x} on line {line}",
@@ -74,17 +76,20 @@ def holding_folder(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     """Make the folder, and keep other packager processes out of it during the block."""
     from filelock import FileLock, Timeout
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError) as error:
-        raise InputError(f"{display_path(folder)} cannot be a folder: a file is in the way") from error
-    path = folder / ".packager.lock"
+    require_room_for_folder(folder)
+    path = folder / FOLDER_LOCK_NAME
     lock = FileLock(path)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout:
         say(f"Waiting for another packager to finish with {display_path(folder)}")
         lock.acquire()
+    except OSError as error:
+        raise MachineError(
+            f"cannot write to {display_path(folder)}: {error.strerror}",
+            "choose another folder, or make this one writable",
+        ) from error
     try:
         yield
     finally:
@@ -92,6 +97,12 @@ def holding_folder(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
         with suppress(OSError):
             path.unlink()
         lock.release()
+
+
+def require_room_for_folder(folder: Path) -> None:
+    nearest = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), None)
+    if nearest and not nearest.is_dir():
+        raise InputError(f"{display_path(folder)} cannot be a folder: a file is in the way")
 
 
 def write_atomically(path: Path, data: bytes) -> None:

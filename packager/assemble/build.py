@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packager.assemble.checks import audit_plan, foreign_wheel_findings, written_size_findings
 from packager.assemble.inputs import DEFAULT_OUT, Inputs, Planned, planning
-from packager.assemble.output import open_output
+from packager.assemble.output import open_output, refuse_sources_in, written_into
 from packager.assemble.pack import DEFAULT_LEVEL, FAST_LEVEL, Packer
 from packager.assemble.plan import AdoptedWheel, Plan
 from packager.assemble.write import ReleaseWriter
@@ -56,13 +56,16 @@ def build(
         recipe=recipe, sources=sources or {}, targets=targets, values=values or {}, python=python,
         sample=sample, refresh=refresh, offline=offline, jobs=jobs,
     )  # fmt: skip
-    with planning(inputs, [lock_path, out or DEFAULT_OUT], progress) as planned:
+    with planning(inputs, [lock_path, *(written_into(out) if out else ())], progress) as planned:
         plan = planned.plan
+        out = out or DEFAULT_OUT / plan.version
+        if not dry_run:
+            refuse_sources_in(out, planned.sources.paths)
         if lock or with_dependencies:
             from packager.assemble import locking
         if lock and (drift := locking.check_lock(lock, lock_path, planned)):
             raise CheckError.from_findings(drift)
-        result = BuildResult(plan, audit_plan(plan, planned.release), out or DEFAULT_OUT / plan.version)
+        result = BuildResult(plan, audit_plan(plan, planned.release, with_dependencies), out)
         if dry_run or has_errors(result.report.findings):
             return result
         dependencies = locking.dependencies_of(planned, lock, progress) if with_dependencies else None
@@ -87,5 +90,6 @@ def _write(
             writer.write_offline_archive(planned.plan, planned.release, wheels, dependencies)
         writer.write_manifest(plan)
         result = result.with_findings(foreign_wheel_findings(folder.foreign_wheels(wheels)))
-        folder.commit({name: digest.sha256 for name, digest in writer.digests.items()})
+        if removed := folder.commit({name: digest.sha256 for name, digest in writer.digests.items()}):
+            progress.say(f"Removed from the previous release: {', '.join(removed)}")
     return replace(result, plan=plan, digests=writer.digests)

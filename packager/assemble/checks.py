@@ -6,7 +6,8 @@ from dataclasses import replace
 from packager.assemble.adopt import suits_release
 from packager.assemble.plan import Plan, name_and_version
 from packager.assemble.sbom import SBOM_NAME
-from packager.audit.image import InstallImage
+from packager.audit.image import InstallImage, Wheel
+from packager.audit.interpreters import Interpreter, interpreters_by_tag, interpreters_of
 from packager.audit.rules.size import size_findings
 from packager.audit.run import Report, audit_image
 from packager.audit.waivers import apply_waivers
@@ -19,15 +20,20 @@ from packager.recipe.release import Release
 _SIZE_LIMIT = "size-limit"
 
 
-def audit_plan(plan: Plan, release: Release) -> Report:
-    wheels = (wheel.as_wheel() for wheel in plan.wheels)
+def audit_plan(plan: Plan, release: Release, with_dependencies: bool) -> Report:
+    wheels = [wheel.as_wheel() for wheel in plan.wheels]
     image = InstallImage.of(
         wheels, [file.as_member() for file in plan.files], plan.dependencies, release.platform
     )
     # Sizes are judged once the wheels are written.
     waivers = tuple(waiver for waiver in release.policy.waivers if waiver.code != _SIZE_LIMIT)
     policy = release.policy.model_copy(update={"waivers": waivers})
-    report = audit_image(image, policy, [*plan.findings, *_plan_findings(plan, release)])
+    own = [
+        *plan.findings,
+        *_python_findings(wheels, release),
+        *_name_findings(plan, release, with_dependencies),
+    ]
+    report = audit_image(image, policy, own)
     findings = (finding for finding in report.findings if finding.code != _SIZE_LIMIT)
     return replace(report, findings=_with_recipe_hints(findings, release))
 
@@ -47,23 +53,36 @@ def foreign_wheel_findings(names: Iterable[str]) -> list[Finding]:
     return [Finding("wheel-foreign", "warning", message, hint, path=name) for name in names]
 
 
-def _plan_findings(plan: Plan, release: Release) -> Iterator[Finding]:
-    for wheel in plan.wheels:
+def _python_findings(wheels: Iterable[Wheel], release: Release) -> Iterator[Finding]:
+    python = Interpreter("cp", int(release.python.partition(".")[2]))
+    for wheel in wheels:
         if not suits_release(wheel.filename, release):
-            yield Finding(
-                "tag-mismatch",
-                "error",
-                f"{wheel.filename} does not install on Python {release.python} for {release.platform}",
-                "use a wheel for the release's `python` and `platform`",
-                name_and_version(wheel.filename)[0],
-            )
+            why = f"for {release.platform}"
+        elif python in interpreters_by_tag(wheel) - interpreters_of(wheel):
+            why = f"because it requires Python {wheel.metadata['requires-python'][0]}"
+        else:
+            continue
+        yield Finding(
+            "tag-mismatch",
+            "error",
+            f"{wheel.filename} does not install on Python {release.python} {why}",
+            "use a wheel for the release's `python` and `platform`",
+            name_and_version(wheel.filename)[0],
+        )
+
+
+def _name_findings(plan: Plan, release: Release, with_dependencies: bool) -> Iterator[Finding]:
     taken = {RELEASE_INFO_NAME, SBOM_NAME, "wheels", (release.launcher or "").lower()}
     taken |= {"install.txt"} if release.indexes else set()
+    taken |= {"requirements.txt"} if with_dependencies else set()
     taken |= {f"wheels/{wheel.filename}".lower() for wheel in plan.wheels}
     for file in plan.files:
         if file.origin and file.path.lower() in taken:
             message = f"{file.origin} would take the place of another file in the archive"
-            hint = "exclude it; to ship your own launcher, remove `release.launcher`"
+            is_launcher = file.path.lower() == (release.launcher or "").lower()
+            hint = "exclude it, or " + (
+                "remove `release.launcher`" if is_launcher else "give it a folder with `to`"
+            )
             yield Finding("path-conflict", "error", message, hint, path=file.path)
         taken.add(file.path.lower())
 

@@ -46,6 +46,8 @@ class Planned:
 @contextmanager
 def planning(inputs: Inputs, outputs: Sequence[Path], progress: Progress) -> Iterator[Planned]:
     """The plan's files can be read until the block ends. `outputs` never count as part of a source."""
+    if inputs.offline and inputs.refresh:
+        raise InputError("--refresh needs the network, which --offline forbids", "leave one of them out")
     release = load_release(
         inputs.recipe,
         source_kinds=source_kinds(),

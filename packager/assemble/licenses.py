@@ -12,6 +12,8 @@ from packager.sources.tree import Tree
 
 _NAMES = ("LICEN[CS]E*", "COPYING*", "NOTICE*", "Third*Party*Notices*")
 _USUAL_PLACES = (*_NAMES, "licen[cs]es/**", "*.dist-info/licenses/**", *(f"*.dist-info/{n}" for n in _NAMES))
+# LicenseManager.dll is no licence, and license.key may be a secret.
+_NO_TEXT = re.compile(r"(?i)\.(dll|exe|pyd|pdb|lib|a|so[.\d]*|pyc?|h|c|cpp|bin|dat|key|lic|pem|pfx)$")
 
 
 def find_licenses(
@@ -49,5 +51,8 @@ def find_licenses(
 
 def _texts_in(tree: Tree, patterns: Iterable[str], release: Release) -> list[tuple[str, str]]:
     wanted = compile_patterns(pattern.replace("{version}", release.version) for pattern in patterns)
-    found = ([pair for pair in tree.below(top, "") if wanted.fullmatch(pair[0])] for top in tree.tops)
+    found = (
+        [pair for pair in tree.below(top, "") if wanted.fullmatch(pair[0]) and not _NO_TEXT.search(pair[0])]
+        for top in tree.tops
+    )
     return next(filter(None, found), [])

@@ -12,7 +12,7 @@ from packager.errors import CheckError
 from packager.files import display_path
 from packager.findings import Finding
 from packager.lock.drift import drift_findings
-from packager.lock.file import Lock, default_lock_path, write_lock
+from packager.lock.file import Lock, default_lock_path, refuse_to_overwrite, write_lock
 from packager.lock.packages import WheelMetadata, fetch_package, pin_packages, requirements_of
 from packager.progress import SILENT, Progress
 
@@ -37,6 +37,7 @@ def lock(
 ) -> LockResult:
     """The arguments are those of `packager lock`."""
     path = lock_file or default_lock_path(recipe)
+    refuse_to_overwrite(path)
     inputs = Inputs(
         recipe=recipe,
         sources=sources or {},

@@ -22,8 +22,8 @@ def package_modules(recipe: WheelRecipe, payload: Sequence[PlannedFile]) -> list
     path, table = f"{recipe.folder}/__init__.py", recipe.table
     if recipe.init:
         init = generated(path, read_text(recipe.init).encode(), f"the recipe's {recipe.init.name}")
-    elif own := next((file for file in payload if file.path == path), None):
-        init = own
+    elif own := next((file for file in payload if file.path.lower() == path.lower()), None):
+        init = replace(own, path=path)
     else:
         init = generated(path, read_text(_SHIPPED / "package_init.py").encode(), "registers the DLL folder")
     if not table.dll_folders:

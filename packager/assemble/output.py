@@ -19,7 +19,14 @@ from packager.assemble.checksums import (
 from packager.assemble.manifest import MANIFEST_NAME, files_named_by
 from packager.assemble.sbom import SBOM_NAME
 from packager.errors import InputError, MachineError
-from packager.files import display_path, holding_folder, sha256_of, write_atomically
+from packager.files import (
+    FOLDER_LOCK_NAME,
+    display_path,
+    holding_folder,
+    require_room_for_folder,
+    sha256_of,
+    write_atomically,
+)
 from packager.progress import Progress
 
 _OUR_KIND_OF_NAME = re.compile(r"wheels/[^/\\]+\.whl|[^/\\:]+\.zip|sbom\.cdx\.json")
@@ -29,7 +36,7 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._staging = path / STAGING_NAME
-        self._owned = self._read_owned()
+        self._owned = _read_owned(path)
         self._staged: dict[str, Path] = {}
 
     def stage(self, name: str) -> Path:
@@ -41,8 +48,14 @@ class OutputFolder:
         present = {f"wheels/{path.name}" for path in (self.path / "wheels").glob("*.whl")}
         return sorted(present - self._owned - set(ours))
 
-    def commit(self, hashes: Mapping[str, str]) -> None:
-        """Make the folder hold the files of `hashes`: the staged ones, and those that were already right."""
+    def commit(self, hashes: Mapping[str, str]) -> list[str]:
+        """Make the folder hold the files of `hashes`: the staged ones, and those that were already right.
+
+        Returns the previous release's files that are gone.
+        """
+        stale = sorted(
+            name for name in self._owned - {*hashes, CHECKSUMS_NAME} if (self.path / name).is_file()
+        )
         self.stage(CHECKSUMS_NAME).write_bytes(format_checksums(hashes))
         for name, staged in self._staged.items():
             self._refuse_to_overwrite(name, staged)
@@ -54,7 +67,7 @@ class OutputFolder:
             (self.path / name).parent.mkdir(exist_ok=True)
         with _signals_deferred():
             try:
-                self._swap(stale=sorted(self._owned - {*hashes, CHECKSUMS_NAME}))
+                self._swap(stale)
             except OSError as error:
                 if not had_journal:
                     journal.unlink()
@@ -63,6 +76,7 @@ class OutputFolder:
                     "close the programs that have the release open; the previous one is still in place",
                 ) from error
             journal.unlink()
+        return stale
 
     def clear_staging(self) -> None:
         for leftover in self._staging.glob("*"):
@@ -89,6 +103,7 @@ class OutputFolder:
 
     def _refuse_to_overwrite(self, name: str, staged: Path) -> None:
         final = self.path / name
+        require_room_for_folder(final.parent)
         if final.is_dir() or (
             final.exists() and name not in self._owned and sha256_of(final) != sha256_of(staged)
         ):
@@ -97,19 +112,36 @@ class OutputFolder:
                 "move it away, or choose another --out",
             )
 
-    def _read_owned(self) -> set[str]:
-        """The files that earlier builds wrote. Either record is enough, so that a damaged one is repaired."""
-        names = files_named_by(self.path / MANIFEST_NAME)
-        if not names:
-            with suppress(InputError):
-                listed = set(read_checksums(self.path))
-                is_ours = {MANIFEST_NAME, SBOM_NAME} <= listed
-                names = listed if is_ours else set()
-        with suppress(OSError, ValueError):
-            names |= set(json.loads((self._staging / JOURNAL_NAME).read_bytes()))
-        return (
-            {*filter(_OUR_KIND_OF_NAME.fullmatch, names), MANIFEST_NAME, CHECKSUMS_NAME} if names else set()
-        )
+
+def written_into(folder: Path) -> list[Path]:
+    """What packager keeps in an output folder. It is no part of a source that holds the folder."""
+    return [folder / name for name in (*_read_owned(folder), STAGING_NAME, FOLDER_LOCK_NAME, "evidence")]
+
+
+def refuse_sources_in(folder: Path, sources: Mapping[str, Path]) -> None:
+    """A build must not replace or remove its own input, nor come to own it."""
+    top = folder.resolve()
+    taken = {top, top / "wheels", *(top / name for name in _read_owned(folder))}
+    for name, path in sources.items():
+        real = path.resolve()
+        if real in taken or (real.parent == top / "wheels" and real.suffix == ".whl"):
+            raise InputError(
+                f"the release would be written over the source `{name}`, {display_path(path)}",
+                "choose another --out, or move the source",
+            )
+
+
+def _read_owned(folder: Path) -> set[str]:
+    """The files that earlier builds wrote. Either record is enough, so that a damaged one is repaired."""
+    names = files_named_by(folder / MANIFEST_NAME)
+    if not names:
+        with suppress(InputError):
+            listed = set(read_checksums(folder))
+            is_ours = {MANIFEST_NAME, SBOM_NAME} <= listed
+            names = listed if is_ours else set()
+    with suppress(OSError, ValueError):
+        names |= set(json.loads((folder / STAGING_NAME / JOURNAL_NAME).read_bytes()))
+    return {*filter(_OUR_KIND_OF_NAME.fullmatch, names), MANIFEST_NAME, CHECKSUMS_NAME} if names else set()
 
 
 @contextmanager

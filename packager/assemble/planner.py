@@ -16,7 +16,7 @@ from packager.assemble.plan import (
 )
 from packager.assemble.scan import SMALL_BYTES, Scan, Scanner
 from packager.assemble.select import select_files
-from packager.assemble.stand_in import is_stand_in, sample_version
+from packager.assemble.stand_in import is_sample_wheel, is_stand_in, sample_version
 from packager.assemble.vendor import Vendor, binaries, share_libraries
 from packager.assemble.wheel import WheelMaker
 from packager.assemble.workers import Workers, read_ahead
@@ -51,6 +51,7 @@ class Planner:
         }
         loose += self._needed_by_loose(loose)
 
+        sample = sample or any(map(is_sample_wheel, adopted.values()))
         sample = sample or any(map(is_stand_in, (*payloads.values(), *isolated.values(), loose)))
         finished = self._assemble(payloads, isolated, supplied, sample) | self._edit(adopted)
         wheels = tuple(finished[name] for name in self._recipes if name in finished)

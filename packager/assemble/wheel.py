@@ -13,9 +13,7 @@ from packager.assemble.sbom import wheel_sbom
 from packager.assemble.scan import Scanner
 from packager.assemble.stand_in import sample_version
 from packager.findings import Finding
-from packager.recipe.release import Release, WheelRecipe, required_name
-
-_SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
+from packager.recipe.release import SCRIPT_GROUPS, Release, WheelRecipe, required_name
 
 
 class WheelMaker:
@@ -31,11 +29,11 @@ class WheelMaker:
         modules = (
             package_modules(recipe, payload) if recipe.folder and release.owner_of(recipe) is recipe else []
         )
-        replaced = {module.path for module in modules}
+        replaced = {module.path.lower() for module in modules}
         tag = recipe.table.tag or wheel_tag(payload, release.python, release.platform)
         stem = f"{recipe.name}-{self._version(recipe)}"
         files = [
-            *(file for file in payload if file.path not in replaced),
+            *(file for file in payload if file.path.lower() not in replaced),
             *run_hatchling(self._project(recipe), modules, licenses),
             wheel_file(f"{stem}.dist-info", tag),
         ]
@@ -72,7 +70,7 @@ class WheelMaker:
             "scripts": table.entry_points.get("console_scripts"),
             "gui-scripts": table.entry_points.get("gui_scripts"),
             "entry-points": {
-                group: named for group, named in table.entry_points.items() if group not in _SCRIPT_GROUPS
+                group: named for group, named in table.entry_points.items() if group not in SCRIPT_GROUPS
             },
             "urls": table.urls,
         }

@@ -13,7 +13,7 @@ from packager.files import sha256_of, write_atomically
 
 def cache_root() -> Path:
     if chosen := os.environ.get("PACKAGER_CACHE_DIR"):
-        return Path(chosen).absolute()
+        return Path(os.path.expanduser(chosen)).absolute()
     from platformdirs import user_cache_path
 
     return user_cache_path("packager", appauthor=False)
@@ -36,8 +36,8 @@ def cached_folder(
             staging = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f"{key}.", suffix=".partial"))
             try:
                 fill(staging)
-                if checked:
-                    write_atomically(hashes, _hashes_of(staging))
+                # Even an empty one tells pruning that the folder is packager's.
+                write_atomically(hashes, _hashes_of(staging) if checked else b"")
                 shutil.rmtree(folder, ignore_errors=True)
                 staging.rename(folder)
             finally:

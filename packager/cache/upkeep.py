@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -17,14 +18,13 @@ from packager.files import write_atomically
 
 DEFAULT_LIMIT = 20 * 10**9
 
-# Only folders of these names are ever deleted: PACKAGER_CACHE_DIR may name a folder with other things in it.
 BOUNDED_AREAS = {
     "members": "compressed files",
     "facts": "hashes and parsed binaries",
     "metadata": "hatchling's and delvewheel's results",
     "downloads": "URL sources",
     "pypi": "wheels from the package index",
-    "unpacked": "tar sources and adopted wheels",
+    "unpacked": "tar sources, adopted wheels and zips being published",
 }
 TOOL_AREAS = {
     "sample": "the stand-in payload and models",
@@ -34,7 +34,11 @@ TOOL_AREAS = {
 }
 _SETTINGS = "settings.json"
 _USERS = "users"
-_SIDE_FILES = (".hashes", ".lock")
+# PACKAGER_CACHE_DIR may name a folder that has `downloads` or `tools` of its own. Only an entry with such a
+# name, or with a list of hashes beside it, is ever counted or deleted.
+_OUR_NAME = re.compile(
+    r"[0-9a-f]{64}(-.+)?|[0-9a-f]{32}\.unfinished|.*\.(\w{8}|[0-9a-f]{16})\.partial|packager-(\w+-)?\w{8}"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +52,7 @@ def items_in(area: str) -> list[CachedItem]:
     items = []
     with suppress(FileNotFoundError), os.scandir(cache_root() / area) as entries:
         for entry in entries:
-            if not entry.name.endswith(_SIDE_FILES):
+            if _OUR_NAME.fullmatch(entry.name) or os.path.exists(f"{entry.path}.hashes"):
                 with suppress(OSError):
                     items.append(CachedItem(Path(entry), _size_of(entry), entry.stat().st_mtime))
     return items
@@ -96,7 +100,7 @@ def _gate() -> FileLock:
 
 
 def _is_in_use() -> bool:
-    for presence in (cache_root() / _USERS).glob("?" * 16):
+    for presence in (cache_root() / _USERS).glob("[0-9a-f]" * 16):
         try:
             with FileLock(presence, blocking=False):
                 pass

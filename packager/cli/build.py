@@ -1,9 +1,8 @@
 """`packager build`."""
 
 import argparse
-from pathlib import Path
 
-from packager.cli.recipe_options import add_recipe_options, recipe_arguments
+from packager.cli.recipe_options import add_recipe_options, recipe_arguments, typed_path
 
 EXAMPLES = (
     "packager build --release 0.5.1 --sample",
@@ -16,7 +15,7 @@ EXAMPLES = (
 def configure(parser: argparse.ArgumentParser) -> None:
     add_recipe_options(parser)
     parser.add_argument(
-        "--out", metavar="DIR", type=Path, help="where to write (default: wheelhouse/VERSION)"
+        "--out", metavar="DIR", type=typed_path, help="where to write (default: wheelhouse/VERSION)"
     )
     parser.add_argument("--jobs", metavar="N", type=_jobs, help="threads (default: one a core, up to 16)")
     parser.add_argument("--fast", action="store_true", help="compress less, for a trial build")

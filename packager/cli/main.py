@@ -36,7 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    args = _parser(next((word for word in words if not word.startswith("-")), None)).parse_args(words)
+    parser = _parser(next((word for word in words if not word.startswith("-")), None))
+    if not words:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(words)
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     with suppress(ValueError):  # Only the main thread may set a handler.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

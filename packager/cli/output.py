@@ -1,5 +1,6 @@
 """What all commands print: findings, tables and JSON."""
 
+import errno
 import json
 import os
 import re
@@ -84,7 +85,7 @@ def report_failure(error: Exception, *, as_json: bool) -> int:
         failure = error
     elif isinstance(error, OSError):
         place = f": {error.filename}" if error.filename else ""
-        failure = MachineError(f"{error.strerror or error}{place}")
+        failure = MachineError(f"{error.strerror or error}{place}", _disk_hint(error))
     else:
         failure = MachineError(
             f"packager itself failed: {type(error).__name__}: {error}",
@@ -94,6 +95,16 @@ def report_failure(error: Exception, *, as_json: bool) -> int:
     if as_json:
         print_json(failure.findings)
     return failure.exit_status
+
+
+def _disk_hint(error: OSError) -> str:
+    from packager.cache import cache_root
+
+    if error.errno == errno.ENOSPC:
+        return f"make room for the output and for {cache_root()}, which `packager cache` can prune"
+    if str(error.filename).startswith(str(cache_root())):
+        return "that is in the cache; PACKAGER_CACHE_DIR moves it"
+    return ""
 
 
 def _cause(finding: Finding) -> tuple[str, str, str, str]:

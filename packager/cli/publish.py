@@ -2,10 +2,9 @@
 
 import argparse
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packager.cli.recipe_options import named_value
+from packager.cli.recipe_options import named_value, typed_path
 
 if TYPE_CHECKING:
     from packager.publish.run import PublishResult
@@ -17,12 +16,12 @@ EXAMPLES = (
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("archive", metavar="ARCHIVE", type=Path, help="a zip from `packager build`")
+    parser.add_argument("archive", metavar="ARCHIVE", type=typed_path, help="a zip from `packager build`")
     parser.add_argument("--to", metavar="DESTINATION", required=True, help="github:OWNER/REPO or dir:PATH")
     parser.add_argument(
         "--evidence",
         metavar="DIR",
-        type=Path,
+        type=typed_path,
         action="append",
         default=[],
         help="what `packager verify` wrote (default: evidence/ beside the zip)",

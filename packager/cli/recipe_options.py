@@ -1,6 +1,7 @@
 """The options that choose a recipe and its inputs, for `build` and `lock`."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     recipe = parser.add_mutually_exclusive_group(required=True)
     recipe.add_argument("--release", metavar="VERSION", help="a recipe in ./recipes, or else a bundled one")
-    recipe.add_argument("--recipe", metavar="FILE", type=Path, help="a recipe anywhere")
+    recipe.add_argument("--recipe", metavar="FILE", type=typed_path, help="a recipe anywhere")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument(
         "--source",
@@ -31,7 +32,7 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sample", action="store_true", help="use the stand-in payload")
     parser.add_argument("--refresh", action="store_true", help="download URL sources again")
     parser.add_argument(
-        "--lock", metavar="FILE", type=Path, help="the lock file (default: the recipe's, as .lock)"
+        "--lock", metavar="FILE", type=typed_path, help="use this lock file (default: the recipe's, as .lock)"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -62,6 +63,13 @@ def named_value(text: str) -> tuple[str, str]:
     if not name or not value or ":" in name:
         raise argparse.ArgumentTypeError("give a name, then =, then its value")
     return name, value
+
+
+def typed_path(text: str) -> Path:
+    """Windows shells leave `~` alone, and turn a quoted path's closing backslash into a quote."""
+    if not (path := text.strip('"')).strip():
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(path))
 
 
 def _python(text: str) -> str:

@@ -1,7 +1,8 @@
 """`packager why`."""
 
 import argparse
-from pathlib import Path
+
+from packager.cli.recipe_options import typed_path
 
 EXAMPLES = ("packager why tensilelite-host.dll", 'packager why "*.lib" --out wheelhouse/0.5.1')
 
@@ -11,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out",
         metavar="DIR",
-        type=Path,
+        type=typed_path,
         help="the build's output folder (default: the newest in wheelhouse)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")

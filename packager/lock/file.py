@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from packager.errors import InputError
-from packager.files import display_path, write_atomically
+from packager.files import display_path, read_text, write_atomically
 from packager.recipe.info import Strict
 from packager.recipe.locate import is_bundled
 from packager.recipe.toml_file import load_toml
 from packager.recipe.values import Distribution, Sha256, WheelVersion
+
+_MARK = "Written by `packager lock`"
 
 
 class LockedPackage(Strict):
@@ -46,12 +49,23 @@ def read_lock(path: Path) -> Lock:
     return load_toml(path, Lock)[0]
 
 
+def refuse_to_overwrite(path: Path) -> None:
+    """A damaged lock may be written again, but no other file."""
+    with suppress(InputError):
+        if not path.exists() or not path.stat().st_size or _MARK in read_text(path):
+            return
+    raise InputError(
+        f"{display_path(path)} is in the way, and `packager lock` did not write it",
+        "move it away, or choose another --lock",
+    )
+
+
 def write_lock(path: Path, lock: Lock) -> None:
     write_atomically(path, "".join(f"{line}\n" for line in _lines(lock)).encode())
 
 
 def _lines(lock: Lock) -> Iterator[str]:
-    yield "# Written by `packager lock`. `packager build --locked` refuses inputs that differ."
+    yield f"# {_MARK}. `packager build --locked` refuses inputs that differ."
     yield from _pairs(lock.model_dump(include={"schema_version", "python", "platform"}))
     yield from ("requirements = [", *(f"    {_value(text)}," for text in lock.requirements), "]")
     yield from ("", "[sources]", *_pairs(lock.sources))

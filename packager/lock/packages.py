@@ -40,6 +40,11 @@ def requirements_of(wheels: Iterable[WheelMetadata], release: Release) -> tuple[
 def pin_packages(
     wheels: Sequence[WheelMetadata], release: Release, progress: Progress, *, refresh: bool
 ) -> tuple[LockedPackage, ...]:
+    for text in requirements_of(wheels, release):
+        wanted, _, marker = text.partition(";")
+        if "@" in wanted and "extra" not in marker:
+            message = f"the requirement for {required_name(text)} is a URL, which cannot be pinned"
+            raise InputError(message, "require a version on an index, or adopt that wheel")
     with _metadata_only(wheels) as paths:
         if refresh and _host_is_target(release):
             pins = _run_pip_tools(paths, release, progress)

@@ -7,7 +7,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from packager.files import CHUNK_BYTES, display_path, holding_folder, replacing, sha256_of
+from packager.files import (
+    CHUNK_BYTES,
+    display_path,
+    holding_folder,
+    replacing,
+    require_room_for_folder,
+    sha256_of,
+)
 from packager.plugins import hookimpl
 from packager.publish.publication import Asset, Publisher, PublishRequest, State, Upload, other_bytes_error
 from packager.publish.simple_index import project_of, update_index, wheel_metadata
@@ -44,22 +51,28 @@ class _File:
 
 def _publish(request: PublishRequest) -> list[Upload]:
     root, files = Path(request.location.strip('"')).expanduser(), list(_files(request))
+    for folder in (folders := sorted({(root / file.name).parent for file in files})):
+        require_room_for_folder(folder)
     with nullcontext() if request.dry_run else holding_folder(root, request.progress.say):
         present = {file.name for file in files if (root / file.name).exists()}
         if taken := [
             file.name for file in files if file.name in present and file.differs_from(root / file.name)
         ]:
             raise other_bytes_error(taken, display_path(root))
+        if request.publication.archive.name not in present:
+            # The notes and the report of a zip that was withdrawn describe other bytes.
+            present -= {file.name for file in files if not file.is_fixed}
         if not request.dry_run:
-            for folder in {(root / file.name).parent for file in files}:
+            for folder in folders:
                 # Left by a publish that was killed.
                 for partial in folder.glob(f".{'?' * 16}.partial"):
                     partial.unlink()
-            for file in files:
+            # Those go first, so that an interrupted publish cannot keep the old ones.
+            for file in sorted(files, key=lambda file: file.is_fixed):
                 if file.name not in present:
                     file.write(root / file.name)
             # The pages come last, so that they never link to a file that is not there.
-            update_index(root / "simple", {project_of(wheel.name) for wheel in request.publication.wheels})
+            update_index(root / "simple", {wheel.name: wheel.sha256 for wheel in request.publication.wheels})
     new: State = "planned" if request.dry_run else "uploaded"
     return [Upload(file.name, file.size, "present" if file.name in present else new) for file in files]
 

@@ -81,9 +81,10 @@ class _Release:
         different = [a for a in self._assets if a.name in whole and not self._matches(whole[a.name], a)]
         if not is_draft and (taken := [asset.name for asset in different if asset.is_fixed]):
             raise other_bytes_error(taken, f"the release {self._tag} of {self._request.location}")
+        # Nobody has seen a draft's assets, and the report of a withdrawn zip describes other bytes.
+        may_replace = is_draft or self._request.publication.archive.name not in whole
         for asset in self._assets:
-            # Nobody has seen a draft's assets, so those may still be replaced.
-            if asset.name not in whole or (is_draft and asset in different):
+            if asset.name not in whole or (may_replace and asset in different):
                 if asset.name in listed:
                     self._delete(listed[asset.name])
                 self._upload(release["upload_url"], asset)
@@ -140,7 +141,9 @@ class _Release:
         start, end = (
             f"<!-- {edge} packager {quote(publication.archive.name)} -->" for edge in ("start", "end")
         )
-        before, found, rest = body.partition(start)
-        if found and not replace:
+        before, _, rest = body.partition(start)
+        ours, _, after = rest.partition(end)
+        # Notes without its hash are those of a zip that was withdrawn.
+        if not replace and publication.archive.sha256 in ours:
             return body
-        return f"{before.rstrip()}\n\n{start}\n{publication.notes}\n{end}{rest.partition(end)[2]}".lstrip()
+        return f"{before.rstrip()}\n\n{start}\n{publication.notes}\n{end}{after}".lstrip()

@@ -35,7 +35,10 @@ class GitHubApi:
         self._client, self._progress = client, progress
         self._token = _token()
         self.root = os.environ.get("GITHUB_API_URL", "").rstrip("/") or _DEFAULT_API
-        api = httpx.URL(self.root)
+        try:
+            api = httpx.URL(self.root)
+        except httpx.InvalidURL:
+            raise InputError("GITHUB_API_URL is not a valid URL", f"write it like {_DEFAULT_API}") from None
         if api.scheme != "https" and not (api.scheme == "http" and api.host in _LOOPBACK):
             raise InputError("GITHUB_API_URL is not an https URL", "the token must not travel in the clear")
         # Assets go to uploads.github.com, or its twin on an Enterprise host.
@@ -124,7 +127,7 @@ class GitHubApi:
                     response.read()
         except httpx.HTTPError as error:
             raise PassingError(
-                self._scrubbed(f"{url.host} did not answer: {error or type(error).__name__}")
+                self._scrubbed(f"{url.host} did not answer: {str(error) or type(error).__name__}")
             ) from None
         return response
 

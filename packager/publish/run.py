@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from packager.assemble.sbom import SBOM_NAME
 from packager.audit.load import audit_paths
 from packager.audit.release import read_release_info
 from packager.cache import cache_root
+from packager.cache.upkeep import using_cache
 from packager.errors import InputError
 from packager.files import sha256_of
 from packager.lab.evidence import default_evidence_folder, load_evidence
@@ -53,15 +55,11 @@ def publish(
             f"there is no evidence at {absent[0]}", "give the folder that `packager verify` wrote"
         )
     check_release_folder(archive)
-    cache_root().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="publish-", dir=cache_root()) as scratch:
+    _read_info(archive)  # So that what is no release is refused under its own name, and is not copied.
+    with _scratch_folder() as scratch:
         # A build that replaces the archive meanwhile cannot slip other bytes past the gate.
         copy = _asset(Path(shutil.copyfile(archive, Path(scratch, archive.name))))
-        info = read_release_info(copy.path)
-        if info is None:
-            raise InputError(
-                f"{archive.name} has no {RELEASE_INFO_NAME}", "only what `packager build` wrote is published"
-            )
+        info = _read_info(copy.path)
         runs = load_evidence(*(evidence or [default_evidence_folder(archive)]))
         audit = audit_paths([copy.path], progress=progress).findings
         gate = decide(info, audit, judge(copy.sha256, info, runs), waivers or {}, publisher.name)
@@ -70,6 +68,23 @@ def publish(
         publication = _publication(copy, info, gate)
         uploads = tuple(publisher.publish(PublishRequest(location, publication, dry_run, progress)))
     return PublishResult(gate, uploads, publication.notes, published=not dry_run)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """In a part of the cache that is pruned, so that a killed publish does not leave its copy for ever."""
+    area = cache_root() / "unpacked"
+    area.mkdir(parents=True, exist_ok=True)
+    with using_cache(), tempfile.TemporaryDirectory(prefix="packager-publish-", dir=area) as scratch:
+        yield scratch
+
+
+def _read_info(archive: Path) -> ReleaseInfo:
+    if info := read_release_info(archive):
+        return info
+    raise InputError(
+        f"{archive.name} has no {RELEASE_INFO_NAME}", "only what `packager build` wrote is published"
+    )
 
 
 def _publication(archive: Asset, info: ReleaseInfo, gate: Gate) -> Publication:

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from email.parser import BytesHeaderParser
 from html import escape
@@ -28,11 +28,11 @@ def wheel_metadata(wheel: Path) -> bytes:
         )
 
 
-def update_index(simple: Path, projects: Iterable[str]) -> None:
-    """Write the pages of `projects`, and the top one, from the files that are there."""
-    for project in projects:
+def update_index(simple: Path, hashes: Mapping[str, str]) -> None:
+    """Write the top page, and those of the wheels in `hashes`, from the files that are there."""
+    for project in set(map(project_of, hashes)):
         folder = simple / project
-        known = _listed_hashes(folder / _PAGE)
+        known = {**_listed_hashes(folder / _PAGE), **hashes}
         files = sorted(path for path in folder.iterdir() if path.name.endswith(_DISTRIBUTIONS))
         _write_page(
             folder, f"Links for {project}", [_file_link(path, known.get(path.name)) for path in files]

@@ -1,5 +1,6 @@
 """Merges the files of a recipe into one release."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -146,7 +147,11 @@ def _targets(
     chosen = resolve_targets(words, list(listed.values()), known)
     if {target.name for target in chosen} == set(listed):
         return chosen, "all"
-    return chosen, ".".join(sorted({target.arch or target.name.replace("-", ".") for target in chosen}))
+    return chosen, ".".join(sorted({target.arch or _local_version(target.name) for target in chosen}))
+
+
+def _local_version(name: str) -> str:
+    return ".".join(re.findall("[a-z0-9]+", name)) or "unknown"
 
 
 def _policy(files: list[RecipeFile], targets: tuple[Target, ...], max_wheel_bytes: int | None) -> Policy:

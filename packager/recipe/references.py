@@ -1,10 +1,13 @@
 """Checks what refers from one part of a merged recipe to another."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
+
+from packaging.version import InvalidVersion, Version
 
 from packager.files import display_path
 from packager.findings import Finding
-from packager.recipe.release import SAME_AS, FileGroup, Release, Source, WheelRecipe
+from packager.recipe.release import SAME_AS, SCRIPT_GROUPS, FileGroup, Release, Source, WheelRecipe
 from packager.recipe.toml_file import Place, suggest
 
 
@@ -66,9 +69,12 @@ def _wheel_problems(release: Release) -> Iterator[Finding]:
         if (twin := first.setdefault(wheel.name, wheel)) is not wheel:
             message = f"the wheel `{table.name}` is already defined at {twin.place}"
             yield wheel.place.at("name").problem(message, "rename or remove one of them")
-        if table.version and "+" in table.version and "+" in release.version and "{version}" in table.version:
-            message = f"`{table.version}` would give {release.version} a second local part"
-            yield wheel.place.at("version").problem(message, "join the parts with a dot")
+        if table.vendor == "delvewheel" and not release.platform.startswith("win"):
+            message = f"delvewheel repairs only Windows wheels, and this release is for {release.platform}"
+            yield wheel.place.at("vendor").problem(message, 'use `vendor = "shared"`')
+        yield from _version_problems(wheel, release)
+        yield from _requirement_problems(wheel, release)
+        yield from _script_problems(wheel)
         if (wheel.init or table.dll_folders) and owner is not wheel:
             message = f"{owner.table.name} owns the __init__.py of `{table.package}`"
             yield wheel.place.at("init" if wheel.init else "dll_folders").problem(
@@ -77,3 +83,41 @@ def _wheel_problems(release: Release) -> Iterator[Finding]:
         elif wheel.init and not wheel.init.is_file():
             message = f"there is no file {display_path(wheel.init)}"
             yield wheel.place.at("init").problem(message, "the path starts at this file's folder")
+
+
+def _version_problems(wheel: WheelRecipe, release: Release) -> Iterator[Finding]:
+    version = (wheel.table.version or "{version}").replace("{version}", release.version)
+    try:
+        Version(version)
+    except InvalidVersion:
+        hint = "join the local parts with a dot" if version.count("+") > 1 else "write it out in full"
+        yield wheel.place.at("version").problem(
+            f"`{wheel.table.version}` gives {version}, which is not a version", hint
+        )
+
+
+def _requirement_problems(wheel: WheelRecipe, release: Release) -> Iterator[Finding]:
+    lists = [(wheel.place.at("requires"), wheel.table.requires)]
+    lists += [(wheel.place.at("extras", name), texts) for name, texts in wheel.table.extras.items()]
+    for key, texts in lists:
+        for index, text in enumerate(texts):
+            place = key.at(index)
+            if "{arch}" in text and not any(target.arch for target in release.policy.targets):
+                yield place.problem(
+                    "`{arch}` is used, but no target has an architecture", "add `release.targets`"
+                )
+            if "+" in release.version and re.search(r"([<>]=?|~=)\s*\{version\}", text):
+                message = (
+                    f"`{text}` compares with {release.version}, but a local version allows only == and !="
+                )
+                yield place.problem(message, "pin it with ==, or write the version out")
+
+
+def _script_problems(wheel: WheelRecipe) -> Iterator[Finding]:
+    """Hatchling passes these, and the wheel then fails to install."""
+    for group in SCRIPT_GROUPS:
+        for name, target in wheel.table.entry_points.get(group, {}).items():
+            if re.search(r"[/\\=:]", name) or not re.fullmatch(r"[\w.]+ *: *[\w.]+( *\[.*\])?", target):
+                yield wheel.place.at("entry_points", group, name).problem(
+                    f"`{name} = {target}` is not a script", 'write it like demo = "demo.cli:main"'
+                )

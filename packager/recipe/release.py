@@ -10,6 +10,7 @@ from packager.recipe.model import FilesTable, WheelTable
 from packager.recipe.toml_file import Place
 
 SAME_AS = "same_as"
+SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 
 Search = tuple[tuple[str, str], ...]
 """Pairs of a source and a folder in it."""

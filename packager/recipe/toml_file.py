@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -24,6 +25,7 @@ MAX_TOML_BYTES = 256 * 1024
 BACKSLASH_HINT = "inside double quotes a backslash is an escape: use forward slashes, or 'single quotes'"
 
 _ABSENT = object()
+_MAY_START_STATEMENT = re.compile(r"""\s*(\[|([\w-]+|"(\\.|[^"\\])*"|'[^']*')\s*[.=])""")
 _EXPECTED = {
     "string_type": "text in quotes",
     "bool_type": "true or false, without quotes",
@@ -179,24 +181,26 @@ def _written_part(data: dict[str, Any], keys: Keys) -> Keys:
     return keys
 
 
+@lru_cache
 def _line_of(text: str, keys: Keys) -> int:
     """tomllib keeps no positions, so find the shortest start of the file that holds the key."""
     lines = text.split("\n")
+    cuts = [0, *(count for count, line in enumerate(lines) if _MAY_START_STATEMENT.match(line)), len(lines)]
 
-    def parsed_start(count: int) -> tuple[int, dict[str, Any]]:
+    def parsed_start(cut: int) -> tuple[int, dict[str, Any]]:
         while True:
             try:
-                return count, _parse("\n".join(lines[:count]))
+                return cuts[cut], _parse("\n".join(lines[: cuts[cut]]))
             except tomllib.TOMLDecodeError:  # Cut inside a value of several lines.
-                count -= 1
+                cut -= 1
 
     whole = _parse(text)
     keys = _written_part(whole, keys)
     if not keys:
         return 1
-    last = bisect_left(
-        range(len(lines) + 1), True, key=lambda count: _lookup(parsed_start(count)[1], keys) is not _ABSENT
+    end = bisect_left(
+        range(len(cuts)), True, key=lambda cut: _lookup(parsed_start(cut)[1], keys) is not _ABSENT
     )
-    first = parsed_start(last - 1)[0] + 1
+    first, last = parsed_start(end - 1)[0] + 1, cuts[end]
     word = str(_lookup(whole, keys) if isinstance(keys[-1], int) else keys[-1])
     return next((number for number in range(first, last + 1) if word in lines[number - 1]), first)

@@ -166,7 +166,14 @@ Platform = Annotated[
         "win_amd64 or manylinux_2_28_x86_64",
     ),
 ]
-WheelTag = Annotated[str, _matching(r"[a-z0-9_.]+(-[a-z0-9_.]+){2}", "a wheel tag", "cp314-abi3-win_amd64")]
+WheelTag = Annotated[
+    str,
+    _matching(
+        r"[a-z][a-z0-9_]*(\.[a-z][a-z0-9_]*)*(-[a-z0-9_]+(\.[a-z0-9_]+)*){2}",
+        "a wheel tag",
+        "cp314-abi3-win_amd64",
+    ),
+]
 BuildTag = Annotated[str, _Numeric, _matching(r"[0-9][A-Za-z0-9_.]*", "a build tag", "1")]
 Distribution = Annotated[
     str, _matching(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a distribution name", "my_wheel")

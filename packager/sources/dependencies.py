@@ -25,7 +25,11 @@ _UV_PLATFORMS = {
     r"win_amd64": "x86_64-pc-windows-msvc",
     r"win_arm64": "aarch64-pc-windows-msvc",
     r"win32": "i686-pc-windows-msvc",
-    r"(manylinux_2_\d+)_(x86_64|aarch64)": r"\2-\1",
+    # uv names only some glibc versions. The next older one allows no wheel that the target cannot take.
+    r"manylinux_2_(1[7-9]|2[0-7])_(x86_64|aarch64)": r"\2-manylinux_2_17",
+    r"manylinux_2_(2[89]|30)_(x86_64|aarch64)": r"\2-manylinux_2_28",
+    r"(manylinux_2_3\d)_(x86_64|aarch64)": r"\2-\1",
+    r"manylinux_2_[4-9]\d_(x86_64|aarch64)": r"\1-manylinux_2_40",
     r"manylinux2014_(x86_64|aarch64)": r"\1-manylinux2014",
     r"linux_(x86_64|aarch64)": r"\1-manylinux_2_39",
     r"macosx_\d+_\d+_arm64": "aarch64-apple-darwin",
@@ -89,8 +93,8 @@ def resolve_dependencies(
 
 
 def pins_in(requirements: str) -> list[str]:
-    """The `name==version` lines of a resolver's output, without its options and local wheels."""
-    return sorted(line for line in requirements.splitlines() if re.fullmatch(r"[\w.-]+==\S+", line))
+    """The `name==version` lines of a resolver's output, without its options, markers and local wheels."""
+    return sorted(re.findall(r"^[\w.-]+==[^\s;]+", requirements, re.MULTILINE))
 
 
 def _uv_platform(platform: str) -> str:

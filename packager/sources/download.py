@@ -36,8 +36,7 @@ def download(url: str, progress: Progress, *, version: str = "", refresh: bool =
     """The cached file. A URL is fetched once for each `version`, unless `refresh` is set."""
     if not re.match(r"(?i)https?://[^/]", url):
         raise InputError(f"`{shown_url(url)}` is not an http or https URL")
-    key = key_of(url, version)[:32]
-    name = re.sub(r"[^\w.+!-]", "_", unquote(urlsplit(url).path.rpartition("/")[2])).strip(".") or "download"
+    key, name = key_of(url, version)[:32], _file_name(url)
     # This outlives a failed or interrupted run, so that the next one can resume.
     unfinished = cache_root() / "downloads" / f"{key}.unfinished"
     fetched = False
@@ -60,6 +59,14 @@ def download(url: str, progress: Progress, *, version: str = "", refresh: bool =
 def shown_url(url: str) -> str:
     """Without the credentials and signed queries that must stay out of logs."""
     return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+
+
+def _file_name(url: str) -> str:
+    try:
+        last = unquote(urlsplit(url).path.rpartition("/")[2])
+    except ValueError as error:
+        raise InputError(f"`{shown_url(url)}` is not a valid URL") from error
+    return re.sub(r"[^\w.+!-]", "_", last)[-200:].strip(".") or "download"
 
 
 def _fetch(url: str, name: str, folder: Path, progress: Progress) -> None:

@@ -3,7 +3,10 @@
 import os
 import posixpath
 import re
+import sys
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import accumulate
 from pathlib import Path
 
 from packager.errors import InputError
@@ -53,7 +56,7 @@ def list_zip_members(path: Path) -> dict[str, Content]:
             links[name] = posixpath.join(posixpath.dirname(name), target)
         else:
             files[name] = ZipMember(path, entry)
-    return with_links(files, links)
+    return with_links(path, files, links)
 
 
 def member_path(name: str, archive: Path) -> str | None:
@@ -65,17 +68,28 @@ def member_path(name: str, archive: Path) -> str | None:
     return None if path.endswith("/") or not parts or _LITTER.search(path) else "/".join(parts)
 
 
-def with_links(files: dict[str, Content], links: Mapping[str, str]) -> dict[str, Content]:
-    """Add each link as a copy of its file. One that leads out of the archive has none, and is dropped."""
-    for name, target in links.items():
-        for _ in range(_MOST_LINK_HOPS):
-            target = posixpath.normpath(target)
-            if target not in links:
-                break
-            target = links[target]
-        if target in files:
-            files[name] = files[target]
+def with_links(archive: Path, files: dict[str, Content], links: Mapping[str, str]) -> dict[str, Content]:
+    """Add each link as a copy of its file or folder. One that leads out of the archive is dropped."""
+    targets = {name: _followed(target, links) for name, target in links.items()}
+    files |= {name: files[target] for name, target in targets.items() if target in files}
+    # A link back to a folder above would never end.
+    folders = {n: f"{t}/" for n, t in targets.items() if n not in files and not n.startswith(f"{t}/")}
+    paths = sorted(files) if folders else []
+    for name, folder in folders.items():
+        inside = paths[bisect_left(paths, folder) : bisect_left(paths, folder + chr(sys.maxunicode))]
+        files |= {f"{name}/{path.removeprefix(folder)}": files[path] for path in inside}
+        check_limits(str(archive), len(files), 0)
     return files
+
+
+def _followed(path: str, links: Mapping[str, str]) -> str:
+    for _ in range(_MOST_LINK_HOPS):
+        path = posixpath.normpath(path)
+        starts = accumulate(path.split("/"), lambda start, part: f"{start}/{part}")
+        if not (link := next((start for start in starts if start in links), None)):
+            break
+        path = links[link] + path.removeprefix(link)
+    return path
 
 
 def describe_start(path: Path) -> str:

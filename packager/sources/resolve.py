@@ -30,6 +30,8 @@ def override_sources(release: Release, overrides: Mapping[str, str]) -> Release:
             kind, location = kind if kind in source_kinds() else "url", value
         elif not colon or kind not in source_kinds():
             kind, location = "path", value
+        if not location.strip():
+            raise InputError(f"--source {given} has no location", "give a path, a URL, or KIND:LOCATION")
         sources[name] = replace(
             sources[name], kind=kind, location=location, base=Path(), place=None, sha256=None, member=None
         )
@@ -43,6 +45,8 @@ class Sources:
         self._release, self._progress, self._refresh, self._skip = release, progress, refresh, skip
         self._fetched: dict[str, Path | Sequence[Path]] = {}
         self._trees: dict[object, Tree] = {}
+        self.paths: dict[str, Path] = {}
+        """The file or folder of each source that has been read."""
 
     def tree(self, name: str) -> Tree:
         source = self._final(name)
@@ -88,6 +92,8 @@ class Sources:
             )
             with _blaming(source):
                 found = source_kinds()[source.kind].fetch(request) if source.kind else []
+                if isinstance(found, Path):
+                    self.paths[source.name] = found
                 if source.sha256:
                     _check_hash(found, source.sha256)
                 if source.member:

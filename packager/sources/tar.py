@@ -37,7 +37,7 @@ def list_tar_members(path: Path, progress: Progress) -> dict[str, Content]:
     files: dict[str, Content] = {
         name: DiskFile(str(folder / stored), size) for name, (stored, size) in index["files"].items()
     }
-    return with_links(files, index["links"])
+    return with_links(path, files, index["links"])
 
 
 def _unpack(path: Path, folder: Path) -> None:

@@ -15,6 +15,8 @@ from packager.sources.content import Content, DiskFile
 from packager.sources.listing import list_folder, list_search_path, list_zip_members
 from packager.sources.tar import TAR_SUFFIXES, list_tar_members
 
+_UNREADABLE_ARCHIVES = (".7z", ".rar", ".tar.zst", ".tzst", ".cab", ".msi")
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:
@@ -55,10 +57,16 @@ def read_tree(
         return _sorted_tree(name, list_search_path(found))
     if found.is_dir():
         return _sorted_tree(name, list_folder(found, skip))
-    # A URL need not end in the archive's name, so the first bytes count as well.
-    with DiskFile(str(found), 0).open() as stream:
-        head = stream.read(4) if not found.suffix else b""
     lowered = found.name.lower()
+    if lowered.endswith(_UNREADABLE_ARCHIVES):
+        raise InputError(
+            f"{found.name} is a kind of archive that packager cannot read", "unpack it, and give the folder"
+        )
+    if found.exists() and not found.is_file():
+        raise InputError(f"{found} is a pipe or a device, which cannot be read twice", "save it to a file")
+    # A URL may end in a version or in no name at all, so then the first bytes decide.
+    with DiskFile(str(found), 0).open() as stream:
+        head = stream.read(4) if not found.suffix[1:2].isalpha() else b""
     if lowered.endswith((".zip", ".whl", ".nupkg")) or head == b"PK\3\4":
         return _sorted_tree(name, list_zip_members(found), is_archive=True)
     if lowered.endswith(TAR_SUFFIXES) or head.startswith((b"\x1f\x8b", b"\xfd7zX", b"BZh")):
@@ -72,10 +80,11 @@ def one_file_tree(name: str, path: Path) -> Tree:
 
 def extract_member(tree: Tree, member: str) -> Path:
     """A copy on disk of one of the tree's files, such as a wheel in a zip."""
-    content = next((tree.files[top + member] for top in tree.tops if top + member in tree.files), None)
-    if content is None:
+    spellings = {path.lower(): path for path in tree.files} | {path: path for path in tree.files}
+    wanted = (spelling for top in tree.tops for spelling in (top + member, (top + member).lower()))
+    if not (path := next(filter(None, map(spellings.get, wanted)), None)):
         raise InputError(f"it has no member {member}", suggest(member, list(tree.files)[:50], "members"))
-    name = member.rpartition("/")[2]
+    content, name = tree.files[path], path.rpartition("/")[2]
 
     def fill(folder: Path) -> None:
         with (folder / name).open("wb") as copy:

@@ -75,3 +75,12 @@ def test_the_wheel_for_the_releases_python_is_chosen_and_two_are_ambiguous(proje
     assert project.wheel("their_lib").name == right.name
     their_wheel(project, "cp314-cp314-win_amd64", "3.0")
     assert "has 2 wheels of their_lib" in project.try_build().stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "marked"), [("2.0+sample", True), ("2.0+a.sample", True), ("2.0+resample", False)]
+)
+def test_adopting_a_stand_in_makes_the_release_one(project, version, marked):
+    their_wheel(project, version=version)
+    project.recipe(ADOPT)
+    assert project.build("--json").json()["sample"] is marked

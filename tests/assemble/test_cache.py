@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from packager.assemble import metadata, pack, scan
+from packager.cache import cached_folder
 from packager.cache.upkeep import using_cache
 from packager.sample.toolchain import build_dll
 from tests.support.project import codes, compressible, snapshot
@@ -108,3 +109,14 @@ def test_clearing_spares_other_files_and_waits_for_builds(project, built, own_ca
     assert "Freed 1." in project.run("cache", "--clear").stdout
     assert [name for name, data in snapshot(own_cache).items() if data] == ["mine.txt"]
     assert project.run("cache", "--limit", "lots").returncode == 2
+
+
+def test_a_cache_in_a_folder_with_its_own_downloads_deletes_none_of_them(project, built, own_cache):
+    mine = {"downloads/report.pdf", "tools/x/run.py", "verify/agent.py", "users/has-16-letters.x"}
+    left_by_kills = {f"members/.{'0' * 16}.partial", "unpacked/packager-publish-abcd1234/demo.zip"}
+    for name in mine | left_by_kills:
+        (own_cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (own_cache / name).write_text("data")
+    cached_folder("tools", "compiler", lambda folder: (folder / "cc").write_text("data"))
+    assert project.run("cache", "--clear").returncode == 0
+    assert {name for name, data in snapshot(own_cache).items() if data} == mine

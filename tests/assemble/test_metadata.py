@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -91,3 +92,19 @@ def test_dll_folders_are_registered_after_the_docstring_and_stay_text(project):
         [sys.executable, "-c", script], env={"PYTHONPATH": str(project.wheel())}, text=True
     )
     assert printed.strip() == f"Doc. {odd}"
+
+
+def test_a_program_or_a_key_is_not_taken_for_a_licence(project):
+    for name in ("a.txt", "LicenseManager.dll", "license.key", "COPYING.LESSER"):
+        project.file(name)
+    project.recipe(EVERYTHING.replace("**/*", "a.txt"))
+    project.build()
+    assert re.findall("License-File: (.+)", project.metadata()) == ["payload/COPYING.LESSER"]
+
+
+def test_a_wheel_must_allow_the_releases_python(project):
+    project.file("a.txt")
+    project.recipe(EVERYTHING.replace("package", 'requires_python = "<3.14"\npackage'))
+    result = project.try_build("--json")
+    assert (codes(result), "requires Python <3.14" in result.stdout) == (["tag-mismatch"], True)
+    project.build("--python", "3.13")

@@ -201,3 +201,25 @@ def test_a_damaged_output_is_refused_and_then_repaired(project, name):
         check_release_folder(project.out / "demo_1.0.zip")
     project.build()
     assert snapshot(project.out) == whole
+
+
+@pytest.mark.parametrize("source", ["out", "out/wheels", "out/demo_1.0.zip", f"out/{WHEEL}"])
+def test_a_build_does_not_remove_its_own_input(project, releases, source):
+    result = project.try_build("--source", f"payload={source}")
+    assert (result.returncode, snapshot(project.out)) == (2, releases[0])
+    assert "written over the source `payload`" in result.stderr
+
+
+def test_what_is_removed_is_named(project, releases):
+    assert f"Removed from the previous release: demo_1.0.zip, {WHEEL}\n" in project.build().stderr
+    assert "Removed" not in project.build().stderr
+
+
+def test_a_file_where_a_folder_belongs_is_named(project):
+    project.file("a.txt")
+    project.out.mkdir()
+    (project.out / "wheels").write_text("mine")
+    for args in ([], ["--out", "out/wheels/deeper"]):
+        result = project.try_build(*args)
+        assert (result.returncode, "a file is in the way" in result.stderr) == (2, True)
+    assert snapshot(project.out) == {"wheels": b"mine"}

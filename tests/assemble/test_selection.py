@@ -107,6 +107,20 @@ def test_the_output_is_not_its_own_input(project):
     assert list(project.shipped()) == ["demo/demo.toml"]
 
 
+def test_an_output_folder_inside_a_source_hides_none_of_the_sources_files(project):
+    project.file("bin/a.txt")
+    project.out = project.payload / "bin"
+    for _ in range(2):
+        project.build("--out", 'payload/bin"')  # What cmd.exe makes of "payload\bin\".
+        assert list(project.shipped()) == ["demo/bin/a.txt"]
+
+
+def test_the_payloads_init_may_be_in_any_letter_case(project):
+    project.file("__INIT__.PY", b"MINE = 1\n")
+    project.build()
+    assert members(project.wheel())["demo/__init__.py"] == b"MINE = 1\n"
+
+
 def test_a_dry_run_shows_the_plan_and_writes_nothing(project):
     project.file("a.txt")
     result = project.build("--dry-run")

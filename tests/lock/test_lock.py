@@ -64,7 +64,8 @@ def test_the_lock_is_for_the_target_and_records_no_address(project, index):
 
 
 def test_pip_tools_locks_for_this_host_and_the_second_zip_installs_with_no_index(project, index, tmp_path):
-    project.recipe(RECIPE, FOR_THIS_HOST)
+    # pip-tools repeats a direct requirement's marker after its pin.
+    project.recipe(RECIPE, FOR_THIS_HOST.replace('"helper"', "\"helper; python_version > '3'\""))
     result, text = lock(project)
     assert "pip-tools" in result.stderr
     assert ("colours" if os.name == "nt" else "posixy") in pins(text)
@@ -131,3 +132,27 @@ def test_offline_uses_the_cache_and_never_the_network(project, index):
         project.build(source, "--offline", "--locked", "--with-dependencies")
     assert asked == ["/a.txt"]
     assert "wheels/colours-1.0-py3-none-any.whl" in members(project.out / "demo_1.0_offline.zip")
+
+
+def test_a_glibc_version_that_uv_does_not_name(project, index):
+    project.recipe(RECIPE, WITH_HELPER.replace("win_amd64", "manylinux_2_27_x86_64"))
+    assert list(pins(lock(project)[1])) == ["bar", "helper", "posixy"]
+
+
+def test_only_a_lock_is_overwritten(project, index):
+    (project.root / "demo.lock").write_text("another tool's")
+    assert "did not write it" in project.run("lock", "--recipe", "demo.toml").stderr
+    assert (project.root / "demo.lock").read_text() == "another tool's"
+
+
+def test_a_url_cannot_be_pinned(project, index):
+    project.recipe(RECIPE.replace('"bar"', '"bar @ http://127.0.0.1:9/bar-1.0-py3-none-any.whl"'))
+    result = project.run("lock", "--recipe", "demo.toml")
+    assert (result.returncode, "bar is a URL" in result.stderr) == (2, True)
+
+
+def test_the_second_zips_requirements_file_does_not_meet_the_recipes(project, index):
+    project.file("requirements.txt")
+    project.recipe(RECIPE + '[[files]]\nfrom = "payload"\ninclude = ["requirements.txt"]\n')
+    project.build()
+    assert codes(project.try_build("--with-dependencies", "--json")) == ["path-conflict"]

@@ -77,3 +77,16 @@ def test_an_interrupted_publish_resumes(shipment, site, monkeypatch, renames):
     (again / f".{'0' * 16}.partial").write_text("as after a kill")
     assert shipment.publish(to="dir:again").returncode == 0
     assert snapshot(again) == snapshot(site)
+
+
+def test_a_withdrawn_release_leaves_no_stale_hash_or_notes(shipment, site):
+    for name in ("demo_1.0.zip", "demo_1.0.SHA256SUMS", "demo_1.0.cdx.json", f"simple/demo/{WHEEL[7:]}"):
+        (site / name).unlink()
+    shipment.build(data=b"second").record()
+    assert (shipment.publish().returncode, shipment.publish(to="dir:fresh").returncode) == (0, 0)
+    assert snapshot(site) == snapshot(site.with_name("fresh"))
+
+
+def test_a_dry_run_notices_a_file_in_the_way(shipment):
+    result = shipment.record().publish("--dry-run", to="dir:demo.toml")
+    assert (result.returncode, "a file is in the way" in result.stderr) == (2, True)

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from packager.files import sha256_of
 from packager.publish import github as publisher
 from packager.publish import github_api
 from tests.support.github import TOKEN, FakeGitHub
@@ -82,6 +83,16 @@ def test_other_bytes_under_a_published_name_are_refused(shipment, github, publis
     shipment.build(data=b"other").record()
     assert "other bytes under demo_1.0.zip" in publish(1).stderr
     assert writes(github) == []
+
+
+def test_a_withdrawn_zip_leaves_no_stale_notes_or_report(shipment, github, publish):
+    publish()
+    old = sha256_of(shipment.archive)
+    github.assets = {number: a for number, a in github.assets.items() if a["name"].endswith(".html")}
+    shipment.build(data=b"other").record()
+    publish()
+    for text in (ours(github)["body"], github.files()["demo_1.0.report.html"].decode()):
+        assert (old in text, sha256_of(shipment.archive) in text) == (False, True)
 
 
 def half_upload(github):

@@ -1,8 +1,10 @@
 import pytest
 
+from packager.recipe import toml_file
 from tests.support.project import EVERYTHING, HEAD
 
 RECIPE = HEAD + EVERYTHING
+LOCAL = RECIPE.replace('"1.0"', '"1.0+a"')
 
 
 def problems(project, text):
@@ -25,6 +27,9 @@ def problems(project, text):
         ('package = "demo"', 'license = "Free"\npackage = "demo"', "not an SPDX", "MIT"),
         ('package = "demo"', 'summary = "a\\nRequires-Dist: b"\npackage = "demo"', "control character", ""),
         ('package = "demo"', 'init = "absent.py"\npackage = "demo"', "no file absent.py", "folder"),
+        ('package = "demo"', 'tag = "py3.-none-any"\npackage = "demo"', "not a wheel tag", "abi3"),
+        ('package = "demo"', 'requires = ["k-{arch}"]\npackage = "demo"', "no target has", "targets"),
+        ('package = "demo"', 'entry_points.gui_scripts.a = "a"\npackage = "demo"', "not a script", ":main"),
         ('from = "payload"', 'from = "paylod"', "no source `paylod`", "`payload`"),
         ('from = "payload"', 'optional = "yes"\nfrom = "payload"', "bad value: yes", "true or false"),
         ('from = "payload"', 'to = "../up"\nfrom = "payload"', "leaves its folder", "relative"),
@@ -59,6 +64,13 @@ def test_the_line_is_that_of_the_item_in_a_long_list(project):
     assert text.splitlines()[int(finding["path"].split(":")[1]) - 1] == '  "/b",'
 
 
+def test_finding_a_line_does_not_parse_once_for_each_item_of_a_list(project, monkeypatch):
+    parse, parsed = toml_file._parse, []
+    monkeypatch.setattr(toml_file, "_parse", lambda text: parsed.append(text) or parse(text))
+    (finding,) = problems(project, RECIPE.replace('["**/*"]', "[\n" + '"a==1",\n' * 500 + '"/b"]'))
+    assert (finding["path"], len(parsed) < 20) == (f"demo.toml:{RECIPE.count(chr(10)) + 501}", True)
+
+
 def test_all_mistakes_come_at_once_each_with_its_own_file(project):
     (project.root / "more.toml").write_text('\n\n[external]\ndrivers = ["a.dll"]\n')
     (project.root / "other.toml").write_text('[[waive]]\ncode = "dll-missing"\n')
@@ -77,6 +89,12 @@ def test_all_mistakes_come_at_once_each_with_its_own_file(project):
         (RECIPE.replace('path = "payload"', 'path = "a"\nenv = "B"'), "2 locations"),
         (RECIPE.replace("**/*", "{arch}.dll"), "has no targets"),
         (RECIPE.replace('package = "demo"', 'package = "demo"\nadopt = "payload"'), "adopted wheel cannot"),
+        (LOCAL.replace("package", 'version = "{version}.post1+b"\npackage'), "not a version"),
+        (LOCAL.replace("package", 'requires = ["a>={version}"]\npackage'), "allows only =="),
+        (
+            RECIPE.replace("win_amd64", "linux_x86_64").replace("package", 'vendor = "delvewheel"\npackage'),
+            "only Windows",
+        ),
         (RECIPE + "#" * 300_000, "larger than the limit"),
         ("a = " + "[" * 5000, "too deeply"),
     ],
@@ -87,10 +105,10 @@ def test_other_refusals(project, text, message):
 
 
 def test_a_legacy_code_page_is_named(project):
-    (project.root / "demo.toml").write_bytes((RECIPE + "# caf\xe9\n").encode("cp1252"))
+    (project.root / "demo.toml").write_bytes(b"\xef\xbb\xbf" + (RECIPE + "# caf\xe9\n").encode("cp1252"))
     result = project.try_build()
     assert result.returncode == 2
-    assert "neither UTF-8 nor UTF-16" in result.stderr
+    assert "neither UTF-8 nor UTF-16: byte 0xe9" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -100,6 +118,10 @@ def test_a_legacy_code_page_is_named(project):
         (["--source", "payload"], "give a name, then ="),
         (["--source", "payload=payloads"], "did you mean `payload`"),
         (["--target", "gpt2=1153"], "not a GPU architecture"),
+        (["--source", 'payload=""'], "has no location"),
+        (["--source", "payload=http://[127.0.0.1/a.zip"], "not a valid URL"),
+        (["--out", ""], "the path is empty"),
+        (["--offline", "--refresh"], "leave one of them out"),
         (["--jobs", "0"], "from 1 to 256"),
         (["--sample"], "no source that --sample could replace"),
     ],

@@ -63,6 +63,31 @@ def test_links_in_a_tar_become_files(project):
     assert project.shipped() == {f"demo/libx.so{end}": b"library" for end in ("", ".1", ".1.2")}
 
 
+def test_links_to_folders_in_a_tar_give_what_they_do_on_disk(project):
+    project.file("lib/libx.so.1", b"library")
+    project.file("bin/a.txt")
+    for link, target in {
+        "lib/libx.so": "libx.so.1",
+        "bin/lib": "../lib",
+        "bin/x": "lib/libx.so",
+        "bin/up": "..",
+    }.items():
+        (project.payload / link).symlink_to(target)
+    project.build()
+    from_folder = project.shipped()
+    project.build("--source", f"payload={shutil.make_archive(project.root / 'in', 'tar', project.payload)}")
+    assert project.shipped() == from_folder
+    assert from_folder["demo/x"] == from_folder["demo/lib/libx.so"] == b"library"
+
+
+def test_a_zip_named_by_its_version_and_a_member_in_other_letter_case(project):
+    inner = write_zip(project, {"bin/a.txt": b"inner"}).read_bytes()
+    write_zip(project, {"Parts/Inner.zip": inner}).rename(project.root / "v1.2")
+    project.recipe(EVERYTHING, HEAD.replace('path = "payload"', 'path = "v1.2"\nmember = "parts/INNER.zip"'))
+    project.build()
+    assert project.shipped() == {"demo/a.txt": b"inner"}
+
+
 def test_a_folder_that_links_to_itself_ends_and_a_broken_link_is_an_error(project):
     project.file("bin/a.txt")
     (project.payload / "bin/loop").symlink_to(project.payload)
@@ -80,6 +105,7 @@ def test_a_folder_that_links_to_itself_ends_and_a_broken_link_is_an_error(projec
         ("in.zip", lambda data: data[:-100], "cut short"),
         ("in.zip", lambda data: data[:5000] + b"XXXX" + data[5004:], "cannot read bin/big.bin"),
         ("in.zip", lambda data: b"<!DOCTYPE html>", "a web page"),
+        ("in.7z", lambda data: data, "unpack it"),
         ("in.tar.gz", lambda data: b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
     ],
 )
