@@ -113,6 +113,33 @@ def test_a_script_gets_its_arguments_environment_and_exit_status(linux_install, 
     assert variables["PATH"].startswith(f"{folder}:")
 
 
+def test_a_script_that_crashes_keeps_its_output_and_gets_one_line(linux_install, tmp_path):
+    (tmp_path / "script.py").write_text("import ctypes\nprint('begun')\nctypes.string_at(0)", "utf-8")
+    result = linux_install.launch("--benchmark", tmp_path / "script.py")
+    (line,) = result.stderr.strip().splitlines()
+    assert (result.returncode, result.stdout) == (139, "begun\n")
+    assert line.startswith("error[run-crashed]: script.py ended with signal 11 (Segmentation fault)")
+
+
+def test_nan_is_wrong_though_the_cpu_cannot_do_better(linux_install, models):
+    weights = select_provider(models / "tiny-text-external") / "model.onnx.data"
+    weights.write_bytes(b"\xff" * weights.stat().st_size)
+    report = linux_install.doctor(weights.parent, "--compare-cpu")
+    assert (set(report["errors"]), report["model"]["agreement"]) == ({"numbers-invalid"}, None)
+
+
+def test_ending_the_launcher_ends_its_script(linux_install, tmp_path):
+    (tmp_path / "script.py").write_text("import time\nprint('begun')\ntime.sleep(600)", "utf-8")
+    launcher = [linux_install.python.executable, linux_install.home / "hipep-wheels/run_onnx.py"]
+    with subprocess.Popen(
+        [*launcher, "--benchmark", tmp_path / "script.py"], stdout=subprocess.PIPE
+    ) as process:
+        process.stdout.readline()
+        process.terminate()
+        process.communicate(timeout=60)  # The pipe stays open while the script lives.
+    assert process.returncode == 128 + signal.SIGTERM
+
+
 def test_ctrl_c_ends_a_benchmark_quietly(linux_install, models):
     scripts = linux_install.home / "hipep-wheels"
     command = [

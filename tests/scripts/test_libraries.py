@@ -8,7 +8,7 @@ import pytest
 
 from packager.sample.toolchain import build_dll
 from tests.support.launcher import release_facts
-from verify.launcher.libraries import LibraryCheck
+from verify.launcher.libraries import LibraryCheck, check_loaded
 from verify.launcher.system import check_location
 
 
@@ -98,3 +98,9 @@ def test_an_old_cpp_runtime_beside_python(machine, minor, linker, codes):
 def test_the_environments_place(folder, length, long_paths, expected):
     findings = check_location(Path(folder), [Path("x" * length)], long_paths, "cp1252")
     assert [(finding.code, finding.severity) for finding in findings] == expected
+
+
+@pytest.mark.parametrize(("name", "codes"), [("DirectML.dll", ["dll-shadowed"]), ("D3D12Core.dll", [])])
+def test_windows_own_copy_of_a_shipped_library(tmp_path, name, codes):
+    (tmp_path / name).touch()
+    assert [f.code for f in check_loaded([str(tmp_path / "system" / name)], [tmp_path / name])] == codes

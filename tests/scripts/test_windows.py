@@ -6,9 +6,13 @@ import zipfile
 
 import pytest
 
+from packager.progress import SILENT
+from packager.sample.named import cached_sample
 from packager.sample.toolchain import build_dll
+from packager.sources.dependencies import fetch_dependencies
 from packager.sources.pypi import fetch_wheel
-from tests.support.installed import changed, install_release
+from tests.support.installed import Installed, changed
+from tests.support.installers import UV, install_for_windows
 from tests.support.launcher import TEXT_LABELS, labels, select_provider
 
 pytestmark = pytest.mark.wine
@@ -33,10 +37,10 @@ VLM_RESULTS = [
 
 
 def run_command(installed, command, *paths):
-    """Run it as Windows would with its output redirected: in the ANSI code page."""
+    """Run it as CI on Windows would: unbuffered, with its output redirected and so in the ANSI code page."""
     remaining = iter(paths)
     words = [next(remaining) if word == "{}" else word for word in command.split()]
-    result = installed.run(*words, env={"PYTHONIOENCODING": "cp1252"})
+    result = installed.run(*words, env={"PYTHONIOENCODING": "cp1252", "PYTHONUNBUFFERED": "1"})
     assert result.returncode == 0, result
     return [line for line in labels(result.stdout) if line]
 
@@ -82,6 +86,13 @@ def test_the_wheels_runtime_beats_one_that_windows_finds_first(windows_install, 
     launcher = windows_install.home / "hipep-wheels/run_onnx.py"
     assert windows_install.python.run([script], cwd=tmp_path).returncode == 11
     assert windows_install.python.run([launcher, "--benchmark", script], cwd=tmp_path).returncode == 10
+
+
+def test_a_script_that_crashes_gets_one_line(windows_install, tmp_path):
+    (tmp_path / "script.py").write_text("import faulthandler; faulthandler._read_null()", encoding="utf-8")
+    result = windows_install.launch("--benchmark", tmp_path / "script.py")
+    assert result.returncode == 0xC0000005 & 0xFF  # All of it that a Linux parent sees.
+    assert "script.py ended with status 0xc0000005 (access violation)" in result.stderr
 
 
 def test_a_healthy_machine(windows_install, models):
@@ -145,11 +156,37 @@ def test_another_runtime_loaded_first(windows_install, tmp_path):
     assert errors["dll-shadowed"]["message"].startswith(other)
 
 
-def test_the_benchmarks_on_the_real_directml_pair(packager, wine_python, models, tmp_path):
-    result = packager("build", "--release", "examples/directml", "--sample", "--out", tmp_path / "out")
+def unpacked_sample(packager, python, release, home, requirements, rocm_wheels=()):
+    """Installed from the Linux side, which is many times faster than pip under Wine."""
+    result = packager("build", "--release", release, "--sample", "--fast", "--out", home / "out")
     assert result.returncode == 0, result
-    archive = next((tmp_path / "out").glob("*.zip"))
-    installed = install_release(archive, wine_python, tmp_path, ["psutil", "tqdm", "pillow"])
+    with zipfile.ZipFile(next((home / "out").glob("*.zip"))) as archive:
+        archive.extractall(home / "hipep-wheels")
+    wheels = sorted(home.glob("hipep-wheels/wheels/*.whl"))
+    # Not for the provider's wheels, whose requirements may be on AMD's index.
+    needed = fetch_dependencies(
+        [w for w in wheels if "_ep_" not in w.name], requirements, "3.14", "win_amd64"
+    )
+    assert python.run(["-m", "venv", "--without-pip", home / ".venv"]).returncode == 0
+    installed = Installed(home, python.in_venv(home / ".venv"))
+    install_for_windows(UV, [*wheels, *needed, *rocm_wheels], installed.site_packages)
+    return installed
+
+
+def test_a_release_that_takes_rocm_from_other_packages(packager, wine_python, models, tmp_path):
+    rocm = cached_sample("rocm-wheels", "3.14", "win_amd64", SILENT).glob("*.whl")
+    installed = unpacked_sample(packager, wine_python, "0.5.1-rocm", tmp_path, [], rocm)
+    report = installed.doctor(select_provider(models / "tiny-text"))
+    runtimes = [path for path in report["libraries"] if "amdhip64" in path]
+    assert (report["errors"], runtimes) == ({}, [report["gpu"]["hip_runtime"]])
+    assert "_rocm_sdk_core" in runtimes[0]
+    (tmp_path / "script.py").write_text("import ctypes; ctypes.CDLL('hipblaslt.dll', winmode=0)", "utf-8")
+    assert installed.launch("--benchmark", tmp_path / "script.py").returncode == 0
+
+
+def test_the_benchmarks_on_the_real_directml_pair(packager, wine_python, models, tmp_path):
+    helpers = ["psutil", "tqdm", "pillow"]
+    installed = unpacked_sample(packager, wine_python, "examples/directml", tmp_path, helpers)
     assert list(installed.site_packages.glob("onnxruntime_genai_directml-0.13.*"))
     lines = run_command(installed, TEXT_COMMAND, models / "tiny-text")
     assert (lines[0], lines[2:-1]) == ("Device: CPU", TEXT_LABELS)

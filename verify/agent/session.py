@@ -178,6 +178,8 @@ def check_exit(program: str, status: int, stdout: str, stderr: str, code: str = 
         return
     lines = [line.strip() for line in _as_shown(stderr.strip() or stdout).splitlines() if line.strip()]
     said = f": {lines[-1][:400]}" if lines else ""
+    if sys.platform != "win32" and 128 < status < 128 + signal.NSIG:  # A launcher passes on a signal so.
+        status = 128 - status
     if status < 0 or status > 0xFFFF:
         how = f"signal {-status}" if status < 0 else f"status {status:#x}"
         raise StepError("run-crashed", f"{program} crashed with {how}", "its log has its last output")

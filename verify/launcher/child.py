@@ -1,11 +1,29 @@
-"""Running another program with a time limit."""
+"""Running other programs, and saying how they ended."""
 
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import threading
+from pathlib import Path
 from typing import Mapping
+
+THIS_SCRIPT = Path(__file__).resolve()
+_WINDOWS_CRASHES = {0xC0000005: "access violation", 0xC00000FD: "stack overflow", 0xC0000409: "abort"}
+
+
+def child_environment() -> dict[str, str]:
+    """Under Wine at least, ONNX Runtime aborts when it logs to an unbuffered stream."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return f"signal {-status} ({signal.strsignal(-status)})"
+    if status in _WINDOWS_CRASHES:
+        return f"status {status:#x} ({_WINDOWS_CRASHES[status]})"
+    return f"status {status:#x}" if status > 0xFFFF else f"status {status}"
 
 
 def run_child(

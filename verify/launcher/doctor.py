@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .child import THIS_SCRIPT
 from .facts import Release, canonical_name
 from .genai_config import check_model_files, check_parts, check_selection, explain_crash, read_model_config
-from .generation import check_agreement, measure_agreement
+from .generation import check_agreement, check_predictions, measure_agreement
 from .gpu import check_gpus, identify_gpus
 from .gpu_sources import Gpu, list_hardware
 from .graph import check_numbers
@@ -25,6 +26,7 @@ from .installation import (
     release_wheels,
 )
 from .libraries import (
+    HIP_RUNTIME,
     UPDATE_DRIVER,
     LibraryCheck,
     check_loaded,
@@ -35,7 +37,7 @@ from .libraries import (
     system_folder,
 )
 from .placement import check_placement
-from .probe import THIS_SCRIPT, Probe, run_probe
+from .probe import Probe, run_probe
 from .problems import Finding, LauncherError, has_errors
 from .system import (
     check_location,
@@ -47,7 +49,6 @@ from .system import (
     system_code_page,
 )
 
-_HIP_RUNTIME = "amdhip64"
 # Failures that add nothing once the library at fault has been named.
 _SYMPTOMS = ("load-failed", "run-failed", "provider-no-device")
 _LIBRARY_NAME = re.compile(r"\.(dll|pyd|so(\.\d+)*)$", re.IGNORECASE)
@@ -75,9 +76,8 @@ class Doctor:
         if self._release.sample:
             message = "this is the sample release: its provider is a stand-in that computes on the CPU"
             self.findings.append(Finding("sample-release", "note", message))
-        complete = self._check_installation()
+        works = self._check_installation() and self._check_provider()
         self._check_gpu()
-        works = complete and self._check_provider()
         if model is not None:
             self._check_model(model.absolute(), works, compare_cpu)
 
@@ -97,6 +97,11 @@ class Doctor:
             }
             for wheel in release.wheels
         ]
+        if self._folder is None and not has_errors(self.findings):
+            message = f"no wheel of this release holds the provider's package, {release.provider.package}"
+            self.findings.append(
+                Finding("wheel-missing", "error", message, "report it to the release's owner")
+            )
         if self._folder is None or wrong_python:
             return False
         self.findings += check_variables(release, self._folder / release.provider.library)
@@ -109,24 +114,25 @@ class Doctor:
         return True
 
     def _find_hip_runtime(self) -> str | None:
-        patterns = [p for p in self._release.driver if _HIP_RUNTIME in p.lower()]
-        shipped = [path for path in self._shipped if _HIP_RUNTIME in path.name.lower()]
-        if shipped:
-            return str(shipped[0])
+        patterns = [p for p in self._release.driver if HIP_RUNTIME in p.lower()]
+        # The one that the provider has loaded may be another package's, and not the driver's.
+        for path in (*map(Path, self.observed["libraries"] or ()), *self._shipped):
+            if HIP_RUNTIME in path.name.lower():
+                return str(path)
         if sys.platform == "win32":
             folders = [python_folder(), system_folder(), *path_folders()]
         else:
             entries = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), "/opt/rocm/lib"]
             folders = [Path(entry) for entry in entries if entry]
         for folder in folders:
-            for pattern in patterns or [f"*{_HIP_RUNTIME}*"]:
+            for pattern in patterns or [f"*{HIP_RUNTIME}*"]:
                 if found := [p for p in files_matching(folder, pattern) if _LIBRARY_NAME.search(p.name)]:
                     return str(found[-1])
         if patterns and sys.platform == "win32":
             message = f"{patterns[0]}, which comes with the graphics driver, is not on this machine"
             self.findings.append(Finding("driver-missing", "error", message, UPDATE_DRIVER))
             return None
-        return ctypes.util.find_library(_HIP_RUNTIME)
+        return ctypes.util.find_library(HIP_RUNTIME)
 
     def _check_gpu(self) -> None:
         runtime = self._find_hip_runtime()
@@ -145,7 +151,7 @@ class Doctor:
         """Run the built-in graph as a user's program would. Returns whether it ran."""
         name = self._release.provider.name
         probe = self._probe("graph", model=None, compare=True, imports=sorted(self._packages))
-        causes = self._check_libraries(load=probe.failure is not None)
+        causes = self._check_libraries(probe)
         self.findings += causes
         if probe.failure:
             if not (causes and probe.failure.code in _SYMPTOMS):
@@ -156,18 +162,22 @@ class Doctor:
         self.findings += check_numbers(probe.result["outputs"], name, "a small test graph")
         return True
 
-    def _check_libraries(self, load: bool) -> list[Finding]:
-        """Follow the import tables; with `load`, also let Windows try each library by itself."""
+    def _check_libraries(self, run: Probe) -> list[Finding]:
+        """Follow the import tables; if the `run` failed, also let Windows try each library by itself."""
         if sys.platform != "win32" or self._folder is None:
             return []
         folders = sorted({path.parent for path in self._shipped if path.parent.is_dir()})
-        search = [python_folder(), *folders, system_folder(), *path_folders()]
+        on_path = path_folders()
+        folders += [f for f in path_folders(run.path) if f not in (*on_path, *folders) and f.is_dir()]
+        # What did load is not missing, wherever it lies: a Python from the Store is far from its DLL.
+        used = dict.fromkeys(Path(path).parent for path in run.loaded)
+        search = [python_folder(), *folders, system_folder(), *on_path, *used]
         check = LibraryCheck(self._release, search, system_folder())
         wanted = (self._release.provider.library.lower(), "onnxruntime.dll", "onnxruntime-genai.dll")
         for path in self._shipped:
             if (path.name.lower() in wanted or path.suffix == ".pyd") and path.is_file():
                 check.follow(path)
-        if check.findings or not load:
+        if check.findings or not run.failure:
             return check.findings
         libraries = [str(p) for p in check.reached if p in self._shipped or self._release.from_driver(p.name)]
         probe = run_probe("load", self._timeout, libraries=libraries, folders=[str(f) for f in folders])
@@ -196,12 +206,13 @@ class Doctor:
             crashed = failure.code == "run-crashed"
             self.findings.append(explain_crash(config, provider, failure) if crashed else failure)
             return
-        placement = probe.result["placement"]
+        placement, predictions = probe.result["placement"], probe.result["predictions"]
+        self.findings += check_predictions(predictions, provider.name)
         self.observed["model"] = {
             "path": folder,
             "device": probe.result["device"],
             "placement": placement,
-            "agreement": self._compare_model(folder, probe.result["predictions"]) if compare_cpu else None,
+            "agreement": self._compare_model(folder, predictions) if compare_cpu else None,
         }
         if "decoder" in placement:
             self.findings += check_placement(placement["decoder"], provider.name, "the decoder")
@@ -213,8 +224,9 @@ class Doctor:
 
     def _compare_model(self, folder: str, predictions: list[dict[str, Any]]) -> dict[str, Any] | None:
         probe = run_probe("cpu", self._timeout, model=folder, tokens=[step["token"] for step in predictions])
-        if probe.failure:
-            message = f"the model's numbers are unchecked: {probe.failure.message}"
+        if probe.failure or not all(step["best"] for step in probe.result["predictions"]):
+            reason = probe.failure.message if probe.failure else "on the CPU it gives NaN"
+            message = f"the model's numbers are unchecked: {reason}"
             self.findings.append(Finding("cpu-unable", "note", message))
             return None
         agreement = measure_agreement(predictions, probe.result["predictions"])

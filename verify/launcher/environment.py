@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import importlib.util
 import os
 import sys
@@ -31,14 +32,28 @@ def prepare_environment(release: Release) -> Path:
     folder = package_folder(provider.package)
     if folder is None or not (folder / provider.library).is_file():
         raise _not_installed(f"{provider.package}/{provider.library}")
+    if sys.platform == "win32":
+        _load_wheel_runtime()
+    # Only the package knows which other packages hold its DLLs, and which must be loaded before the driver's.
+    import_package(provider.package)
     library = folder / provider.library
     os.environ[provider.path_variable] = str(library)
     _put_first("PATH", folder)
     _put_first("LIB", folder)
     _add_dll_folder(folder)
-    if sys.platform == "win32":
-        _load_wheel_runtime()
     return library
+
+
+def import_package(package: str) -> None:
+    try:
+        importlib.import_module(package)
+    except Exception as error:
+        raise LauncherError(
+            EXIT_BAD_ENVIRONMENT,
+            "import-failed",
+            f"`import {package}` fails: {' '.join(str(error).split())}",
+            "install the archive's wheels together in a new environment, and let pip fetch what they require",
+        ) from error
 
 
 def _put_first(variable: str, folder: Path) -> None:

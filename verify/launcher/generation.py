@@ -20,6 +20,7 @@ _STEPS = 8
 _TOP_K = 5
 # Quantized kernels reorder close candidates on a healthy GPU; a broken one shares almost none.
 _LEAST_AGREEMENT = 0.6
+_WRONG_NUMBERS_HINT = "update the graphics driver; if it persists, report it"
 
 
 def profile_model(folder: str, stage: Callable[[str], None]) -> dict[str, Any]:
@@ -71,7 +72,10 @@ def _read_profiles(settings: ModelConfig) -> dict[str, Any]:
 
 
 def _predict(og: Any, model: Any, settings: ModelConfig, forced: list[int] | None) -> list[dict[str, Any]]:
-    """For each step, the likeliest tokens and the one taken: the model's choice, or the next of `forced`."""
+    """For each step, the likeliest tokens and the one taken: the model's choice, or the next of `forced`.
+
+    A step whose logits hold NaN has no likeliest tokens.
+    """
     numpy = importlib.import_module("numpy")
     tokenizer = og.Tokenizer(model)
     inputs = _image_inputs(og, model, tokenizer) if "vision" in settings.parts else None
@@ -123,10 +127,15 @@ def measure_agreement(ours: list[dict[str, Any]], cpu: list[dict[str, Any]]) -> 
     return {"top_k": _TOP_K, "steps": len(cpu), "share": shared / max(sum(len(b["best"]) for b in cpu), 1)}
 
 
+def check_predictions(predictions: list[dict[str, Any]], provider: str) -> list[Finding]:
+    """What is wrong whether or not the CPU can run the model."""
+    if all(step["best"] for step in predictions):
+        return []
+    return [Finding("numbers-invalid", "error", f"on {provider}, the model gives NaN", _WRONG_NUMBERS_HINT)]
+
+
 def check_agreement(agreement: dict[str, Any], provider: str) -> list[Finding]:
     if agreement["share"] >= _LEAST_AGREEMENT:
         return []
     message = f"{provider} and the CPU share only {agreement['share']:.0%} of the model's likeliest tokens"
-    return [
-        Finding("numbers-wrong", "error", message, "update the graphics driver; if it persists, report it")
-    ]
+    return [Finding("numbers-wrong", "error", message, _WRONG_NUMBERS_HINT)]

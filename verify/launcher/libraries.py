@@ -11,9 +11,13 @@ from .installation import REINSTALL
 from .pe import Dll, read_dll
 from .problems import Finding
 
+HIP_RUNTIME = "amdhip64"
 UPDATE_DRIVER = "install or update the AMD graphics driver"
 _INSTALL_VC_RUNTIME = "install the current Microsoft Visual C++ Redistributable"
 _VC_RUNTIME_PREFIXES = ("msvcp140", "vcruntime140", "concrt140", "vcomp140")
+# Python has loaded its own C++ runtime long before, so only its age matters. Direct3D loads Windows' own
+# core whether or not it then uses a package's.
+_HARMLESS_TWINS = (*_VC_RUNTIME_PREFIXES, "d3d12core")
 _API_SET_PREFIXES = ("api-ms-", "ext-ms-")
 # From this version on, compiled code leaves a mutex in a state that an older msvcp140.dll crashes on.
 _MUTEX_VERSION = (14, 40)
@@ -24,8 +28,9 @@ def system_folder() -> Path:
     return Path(os.environ.get("SYSTEMROOT", "C:\\Windows")) / "System32"
 
 
-def path_folders() -> list[Path]:
-    return [Path(entry.strip('"')) for entry in os.environ.get("PATH", "").split(os.pathsep) if entry]
+def path_folders(path: str | None = None) -> list[Path]:
+    entries = (os.environ.get("PATH", "") if path is None else path).split(os.pathsep)
+    return [Path(entry.strip('"')) for entry in entries if entry]
 
 
 def python_folder() -> Path:
@@ -179,6 +184,7 @@ def relevant_libraries(release: Release, loaded: list[str], shipped: list[Path])
         for path in loaded
         if (name := Path(path).name.lower()) in names
         or release.from_driver(name)
+        or HIP_RUNTIME in name
         or name.startswith(_VC_RUNTIME_PREFIXES)
     ]
 
@@ -188,8 +194,7 @@ def check_loaded(loaded: list[str], shipped: list[Path]) -> list[Finding]:
     findings = []
     for path in map(Path, loaded):
         twins = [twin for twin in shipped if twin.name.lower() == path.name.lower() and twin.is_file()]
-        # Python has loaded its own C++ runtime long before; only its age matters.
-        if not twins or path.name.lower().startswith(_VC_RUNTIME_PREFIXES):
+        if not twins or path.name.lower().startswith(_HARMLESS_TWINS):
             continue
         if not any(path.is_file() and os.path.samefile(path, twin) for twin in twins):
             message = f"{path} was loaded in place of the wheel's {twins[0].name}"

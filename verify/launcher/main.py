@@ -13,7 +13,7 @@ import io
 import sys
 from pathlib import Path
 
-from .benchmark import run_benchmark
+from .benchmark import SCRIPT_FLAG, run_benchmark, serve_script
 from .configure import configure_model
 from .doctor import Doctor
 from .facts import RELEASE_FACTS, Release, read_release
@@ -139,8 +139,10 @@ def main(arguments: list[str]) -> int:
     try:
         if arguments == [PROBE_FLAG]:
             serve_probe(release)
+        elif arguments[:1] == [SCRIPT_FLAG] and arguments[1:]:
+            serve_script(release, Path(arguments[1]), arguments[2:])
         elif arguments[:1] == ["--benchmark"] and arguments[1:]:
-            run_benchmark(release, Path(arguments[1]), arguments[2:])
+            return run_benchmark(Path(arguments[1]), arguments[2:])
         else:
             args = _parse_arguments(arguments)
             as_json = args.json

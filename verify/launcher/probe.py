@@ -13,11 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .child import run_child
+from .child import THIS_SCRIPT, child_environment, describe_exit, run_child
 from .probe_child import PROBE_FLAG, PROBE_LOG, PROBE_REQUEST
 from .problems import EXIT_FAILED, Finding
 
-THIS_SCRIPT = Path(__file__).resolve()
 # A probe ends itself at its time limit. This much later it is ended from outside.
 _GRACE_SECONDS = 10
 
@@ -30,6 +29,8 @@ class Probe:
     failure: Finding | None
     status: int
     loaded: list[str]
+    path: str
+    """Its PATH, to which the provider's package may have added."""
     output: str
 
 
@@ -46,15 +47,11 @@ def run_probe(kind: str, timeout: float, **request: object) -> Probe:
     finally:
         shutil.rmtree(folder, ignore_errors=True)  # On Windows, a process that lingers may hold it.
     failure = _probe_failure(log, status, output, timeout if timed_out else None)
-    return Probe(
-        log.get("result", {}), failure, log.get("status", EXIT_FAILED), log.get("loaded", []), output
-    )
+    return Probe(log.get("result", {}), failure, log["status"], log["loaded"], log["path"], output)
 
 
 def _start_probe(folder: str, timeout: float) -> tuple[int | None, str]:
-    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
-    # Under Wine at least, ONNX Runtime aborts when it logs to an unbuffered stream.
-    environment.pop("PYTHONUNBUFFERED", None)
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **child_environment()}
     if environment.get("PYTHONPATH"):  # The probe has another working folder.
         entries = environment["PYTHONPATH"].split(os.pathsep)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
@@ -65,7 +62,7 @@ def _start_probe(folder: str, timeout: float) -> tuple[int | None, str]:
 
 
 def _read_log(path: Path) -> dict[str, Any]:
-    log: dict[str, Any] = {"stage": "starting Python"}
+    log: dict[str, Any] = {"stage": "starting Python", "status": EXIT_FAILED, "loaded": [], "path": ""}
     for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
         log.update(json.loads(line))
     return log
@@ -99,6 +96,5 @@ def _probe_failure(
             "a first load compiles the model and can be slow: raise --timeout, or update the graphics driver"
         )
         return Finding("run-hung", "error", f"{stage} did not finish in {limit:g} s", hint)
-    code = f"{status:#x}" if status and status > 0xFFFF else status
-    message = f"{stage} crashed with status {code}{said}"
+    message = f"{stage} crashed with {describe_exit(status or 0)}{said}"
     return Finding("run-crashed", "error", message, "update the graphics driver; if it persists, report it")

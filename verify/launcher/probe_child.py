@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
-import importlib
 import json
 import os
 import sys
@@ -12,12 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Callable
 
-from .environment import prepare_environment
+from .environment import import_package, prepare_environment
 from .facts import Release
 from .generation import predict_on_cpu, profile_model
 from .gpu_sources import OVERRIDE_VARIABLE, query_hip
 from .graph import run_graph
-from .problems import EXIT_FAILED, LauncherError
+from .problems import LauncherError
 
 PROBE_FLAG = "--internal-probe"
 PROBE_REQUEST = "request.json"
@@ -31,17 +30,18 @@ def serve_probe(release: Release) -> None:
     if sys.platform == "win32":
         ctypes.WinDLL("kernel32").SetErrorMode(0x8003)  # No dialog box for a bad DLL or a crash.
     try:
-        result = _probe(release, request, lambda stage: _log(stage=stage, loaded=loaded_libraries()))
-        _log(result=result, loaded=loaded_libraries())
+        result = _probe(release, request, lambda stage: _log(stage=stage))
+        _log(result=result)
     except LauncherError as error:
-        _log(finding=asdict(error.finding), status=error.status, loaded=loaded_libraries())
+        _log(finding=asdict(error.finding), status=error.status)
     except Exception as error:
-        _log(exception=" ".join(str(error).split()) or type(error).__name__, loaded=loaded_libraries())
+        _log(exception=" ".join(str(error).split()) or type(error).__name__)
 
 
 def _log(**fields: object) -> None:
     with open(PROBE_LOG, "a", encoding="ascii") as log:
-        print(json.dumps(fields), file=log)
+        state = {"loaded": loaded_libraries(), "path": os.environ.get("PATH", "")}
+        print(json.dumps({**fields, **state}), file=log)
 
 
 def _probe(release: Release, request: dict[str, Any], stage: Callable[[str], None]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def _probe(release: Release, request: dict[str, Any], stage: Callable[[str], Non
         return query_hip(request["library"])
     if kind == "load":
         return _load_each(request["libraries"], request["folders"], stage)
-    stage("loading ONNX Runtime")
+    stage("loading ONNX Runtime and the provider's package")
     library = prepare_environment(release)
     if kind == "model":
         return profile_model(request["model"], stage)
@@ -60,20 +60,8 @@ def _probe(release: Release, request: dict[str, Any], stage: Callable[[str], Non
         return predict_on_cpu(request["model"], request["tokens"], stage)
     for package in request["imports"]:
         stage(f"importing {package}")
-        _import_package(package)
+        import_package(package)
     return run_graph(release.provider, library, request["model"], request["compare"], stage)
-
-
-def _import_package(package: str) -> None:
-    try:
-        importlib.import_module(package)
-    except Exception as error:
-        raise LauncherError(
-            EXIT_FAILED,
-            "import-failed",
-            f"`import {package}` fails: {' '.join(str(error).split())}",
-            "install the archive's wheels together in a new environment, and let pip fetch what they require",
-        ) from error
 
 
 def _load_each(libraries: list[str], folders: list[str], stage: Callable[[str], None]) -> dict[str, Any]:
