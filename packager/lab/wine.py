@@ -41,7 +41,8 @@ class WindowsPython:
         Give the process pipes or /dev/null: Windows Python does not start on a regular file.
         """
         words = (self.executable, *args)
-        return ["wine", *(self.windows_path(word) if isinstance(word, Path) else word for word in words)]
+        spelt = (self.windows_path(word) if isinstance(word, Path) else word for word in words)
+        return [*wine_prefix.wine_command(), *spelt]
 
     def run(
         self,

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 from packager.cache import cached_folder
@@ -48,6 +49,18 @@ def wine_available() -> bool:
     return sys.platform != "win32" and all(map(shutil.which, ("wine", "wineserver")))
 
 
+@cache
+def wine_command() -> tuple[str, ...]:
+    """Wine, with its heap in a fixed place where the system allows that.
+
+    Debian's Wine has no preloader. Its heap, placed at random, now and then covers a page that Windows
+    programs need, and the process does not start ("failed to map the shared user data").
+    """
+    fixed = ("setarch", "--addr-no-randomize")
+    works = shutil.which(fixed[0]) and subprocess.run([*fixed, "true"], capture_output=True).returncode == 0
+    return (*fixed, "wine") if works else ("wine",)
+
+
 def environment(prefix: Path, *, driver: bool = True) -> dict[str, str]:
     overrides = _DLL_OVERRIDES if driver else (*_DLL_OVERRIDES, "amdhip64_7=")
     return {
@@ -78,7 +91,7 @@ def start_server(prefix: Path) -> None:
     """Start the server and its services unless they run. They outlast their last client by seconds."""
     for _ in range(3):
         _quietly(prefix, "wineserver", "--persistent=5")
-        if _quietly(prefix, "wine", "cmd", "/c", "exit") == 0:
+        if _quietly(prefix, *wine_command(), "cmd", "/c", "exit") == 0:
             return
         time.sleep(1)  # A server that is just leaving turns clients away.
     raise MachineError("Wine does not start", f"to see why, run: WINEPREFIX='{prefix}' wine cmd /c exit")
@@ -103,7 +116,7 @@ def _create(prefix: Path, progress: Progress) -> None:
 
 def _boot(prefix: Path) -> None:
     try:
-        if _quietly(prefix, "wine", "winecfg", "-v", "win10") or not (prefix / _SYSTEM32).is_dir():
+        if _quietly(prefix, *wine_command(), "winecfg", "-v", "win10") or not (prefix / _SYSTEM32).is_dir():
             raise MachineError(
                 "Wine could not make a prefix", "check that 64-bit Wine works: wine cmd /c exit"
             )

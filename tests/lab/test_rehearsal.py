@@ -7,6 +7,7 @@ import pytest
 
 from packager.bundled import bundled_folder
 from packager.lab.evidence import load_evidence
+from packager.lab.wine_prefix import wine_command
 from tests.support.lab import causes, write_lab
 from tests.support.sshd import sshd
 
@@ -50,7 +51,7 @@ def test_a_windows_host_starts_the_agent_through_cmd(packager, wine_python, samp
     ]
     (tmp_path / "Program Files").symlink_to(wine_python.executable.parent)
     python = wine_python.windows_path(tmp_path / "Program Files" / "python.exe")
-    with sshd(tmp_path / "server", shell=("env", *variables, "wine", "cmd", "/c")) as server:
+    with sshd(tmp_path / "server", shell=("env", *variables, *wine_command(), "cmd", "/c")) as server:
         table = {**server.settings(), "target": "gpt2", "models": ["D:\\models\\llama"], "python": python}
         lab = write_lab(tmp_path / "lab.toml", one=table)
         arguments = ("--lab", lab, "--evidence", tmp_path / "evidence", "--json")

@@ -6,6 +6,7 @@ import pytest
 
 from packager.errors import MachineError
 from packager.lab.wine import windows_python, wine_available
+from packager.lab.wine_prefix import wine_command
 
 LIST_GPUS = """
 import ctypes, json
@@ -27,6 +28,14 @@ def test_without_wine_the_error_says_how_to_get_it(monkeypatch, tmp_path):
     with pytest.raises(MachineError, match="Wine is not installed") as raised:
         windows_python()
     assert "apt-get install" in raised.value.hint
+
+
+@pytest.mark.parametrize(("status", "first"), [(0, "setarch"), (1, "wine")])
+def test_the_heap_is_fixed_only_where_the_system_allows_it(monkeypatch, tmp_path, status, first):
+    (tmp_path / "setarch").write_text(f"#!/bin/sh\nexit {status}\n")
+    (tmp_path / "setarch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert wine_command.__wrapped__()[0] == first
 
 
 @pytest.mark.wine
@@ -80,8 +89,11 @@ def test_a_timeout_ends_that_run_and_its_children_and_no_other(wine_python, tmp_
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     ) as other:
-        with pytest.raises(MachineError, match="did not finish in 5 s"):
-            wine_python.run(["-c", parent], cwd=tmp_path, timeout=5)
+        for seconds in (2, 6, 20):  # On a busy machine, the child may not have started in time.
+            with pytest.raises(MachineError, match=f"did not finish in {seconds} s"):
+                wine_python.run(["-c", parent], cwd=tmp_path, timeout=seconds)
+            if beats.exists():
+                break
         assert other.communicate(b"alive\n")[0].strip() == b"alive"
 
     before = beats.read_bytes()
