@@ -91,8 +91,6 @@ def read_picture(path: Path, wanted_size: list[int] | None) -> Picture:
 def read_chat_template(folder: Path) -> str:
     settings = read_json(folder / "tokenizer_config.json")
     template = settings.get("chat_template")
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}.get("default")
     jinja, legacy = folder / "chat_template.jinja", folder / "chat_template.json"
     if not template and jinja.is_file():
         data = jinja.read_bytes()

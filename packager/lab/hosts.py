@@ -1,6 +1,7 @@
 """The machines to verify on, and the lab file that lists them."""
 
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from packager.errors import InputError
 from packager.findings import Finding
+from packager.lab.suite import one_or_many
 from packager.recipe.info import ReleaseInfo, Strict, Text
 from packager.recipe.targets import target_key
 from packager.recipe.toml_file import BACKSLASH_HINT, Place, load_toml, suggest
@@ -23,9 +25,19 @@ def _no_control_characters(value: object) -> object:
     return value
 
 
+def _not_a_version(value: object) -> object:
+    if isinstance(value, str | Decimal) and re.fullmatch(r"\d+\.[\d.]+", str(value)):
+        raise ValueError(f"{value} is a version, not a program", "leave it out: the release has the version")
+    return value
+
+
 Line = Annotated[Text, BeforeValidator(_no_control_characters)]
-Lines = Annotated[
-    tuple[Line, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Lines = Annotated[tuple[Line, ...], BeforeValidator(one_or_many)]
+Variable = Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")]
+Setting = Annotated[
+    str,
+    BeforeValidator(_no_control_characters),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
 ]
 
 
@@ -35,9 +47,9 @@ class _HostTable(Strict):
     models: Lines = ()
     """Folders on the host."""
     image: Line | None = None
-    python: Lines = ()
+    python: Annotated[Lines, BeforeValidator(_not_a_version)] = ()
     """A program, or a list with its arguments. By default like `py -3.14` or `python3.14`."""
-    env: dict[Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")], str] = Field(default_factory=dict)
+    env: dict[Variable, Setting] = Field(default_factory=dict)
     transport: Line = "ssh"
     address: Line | None = None
     """By default the host's name, which may be an alias in the ssh config."""

@@ -25,6 +25,7 @@ from packager.sources.dependencies import fetch_dependencies
 AGENT_NAME = "agent.py"
 HEARTBEAT_SECONDS = 10
 _SILENCE_LIMIT_SECONDS = 120
+_SCRIPTS = {"e2e": "benchmark_e2e.py", "vlm": "vlm_benchmark.py"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +100,22 @@ def open_release(archive: Path) -> ReleaseInfo:
     if info is None:
         raise InputError(f"{shown} has no release.json", "give a zip that `packager build` wrote")
     return info
+
+
+def check_runnable(archive: Path, info: ReleaseInfo, suite: Suite) -> None:
+    """Refuse an archive that holds nothing for the suite to run, before anything is set up for it."""
+    scripts = dict.fromkeys(("run_onnx.py", *(_SCRIPTS[benchmark.kind] for benchmark in suite.benchmarks)))
+    present = {entry.name for entry in list_zip(archive)}
+    if info.policy.provider is None:
+        lack = "its recipe has no [provider]"
+    elif not info.wheels:
+        lack = "it has no wheels to install"
+    elif absent := [name for name in scripts if name not in present]:
+        lack = f"it lacks {', '.join(absent)}"
+    else:
+        return
+    hint = "verify runs GenAI benchmarks on a provider's wheels; `packager audit` checks any archive"
+    raise InputError(f"{archive.name} cannot be verified: {lack}", hint)
 
 
 def prepare_job(archive: LargeFile, info: ReleaseInfo, suite: Suite, progress: Progress) -> Job:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from packager.bundled import bundled_folder
 from packager.errors import InputError
@@ -19,6 +19,14 @@ Count = Annotated[int, Field(ge=1, le=10_000_000, strict=True)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+
+
+def one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _any_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
 
 
 class Floors(Strict):
@@ -37,8 +45,8 @@ class Floors(Strict):
 
 
 class Benchmark(Strict):
-    kind: Literal["e2e", "vlm"]
-    models: tuple[Text, ...] = ()
+    kind: Annotated[Literal["e2e", "vlm"], BeforeValidator(_any_case)]
+    models: Annotated[tuple[Text, ...], BeforeValidator(one_or_many)] = ()
     """Patterns for folder names, each of which must match a model. By default all models of this kind."""
     prompt_length: Count = 128
     generation_length: Count = 128

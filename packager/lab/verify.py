@@ -11,7 +11,7 @@ from packager.lab import local, ssh
 from packager.lab.evidence import Evidence, Subject, load_evidence, save_evidence
 from packager.lab.hosts import Host
 from packager.lab.html import html_report
-from packager.lab.job import Job, LargeFile, open_release, prepare_job
+from packager.lab.job import Job, LargeFile, check_runnable, open_release, prepare_job
 from packager.lab.junit import junit_xml
 from packager.lab.recorder import Recorder
 from packager.lab.request import Request
@@ -42,6 +42,7 @@ def verify(request: Request, progress: Progress = SILENT) -> Outcome:
     archive, folder = request.archive, request.folder
     info = open_release(archive)
     suite = find_suite(request.suite) if request.suite else named_suite(info.suite or DEFAULT_SUITE)
+    check_runnable(archive, info, suite)
     hosts, baselines = request.hosts(info), request.read_baselines()
     transports = _transports_for(hosts)
     _check_request(info, suite, folder)
@@ -82,10 +83,6 @@ def _transports_for(hosts: Sequence[Host]) -> dict[str, Transport]:
 
 def _check_request(info: ReleaseInfo, suite: Suite, folder: Path) -> None:
     """Find out now, not after hours of benchmarks, what would make them worthless."""
-    if info.policy.provider is None:
-        raise InputError(
-            f"release {info.version} names no provider to verify", "add [provider] to its recipe"
-        )
     names = [target.name for target in info.policy.targets]
     for name in (name for benchmark in suite.benchmarks for name in benchmark.target_floors):
         if names and name not in names:

@@ -1,29 +1,20 @@
-import sys
-
 import pytest
 from filelock import FileLock
 
 from packager.audit.release import read_release_info
 from tests.support.cli import run_packager
+from tests.support.installed import linux_release, with_linux_driver
 from tests.support.lab import QUICK_SUITE, repack
 
 
 @pytest.fixture(scope="session")
 def native_release(shared_folder):
     """The Linux sample for this Python, without the large helper that its own scripts do not import."""
-    if sys.platform != "linux":
-        pytest.skip("the stand-in runs natively on Linux only")
-    built, trimmed = shared_folder / "lab-built", shared_folder / "lab release é"
+    archive, trimmed = linux_release(shared_folder), shared_folder / "lab release é"
     with FileLock(shared_folder / "lab-release.lock"):
         if not trimmed.exists():
-            python = "{}.{}".format(*sys.version_info)
-            result = run_packager(
-                "build", "--release", "0.5.1-linux", "--sample", "--python", python, "--out", built
-            )
-            assert result.returncode == 0, result
-            (archive,) = built.glob("*.zip")
             repack(archive, trimmed, helpers=[h for h in read_release_info(archive).helpers if h != "pandas"])
-    return next(trimmed.glob("*.zip"))
+    return trimmed / archive.name
 
 
 @pytest.fixture(scope="session")
@@ -34,14 +25,8 @@ def models():
 
 
 @pytest.fixture(scope="session")
-def driver_folder(native_release, tmp_path_factory):
-    """Holds the stand-in HIP runtime, as a host's ROCm holds the real one."""
-    from packager.sample.payload import cached_payload
-
-    info, folder = read_release_info(native_release), tmp_path_factory.mktemp("driver")
-    for library in cached_payload(info.python, info.platform).glob("bin/libamdhip64*"):
-        (folder / library.name).write_bytes(library.read_bytes())
-    return folder
+def driver_folder(tmp_path_factory):
+    return with_linux_driver(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.fixture

@@ -17,13 +17,15 @@ from packager.bundled import bundled_folder
 from packager.lab.hosts import Host
 from packager.lab.job import Job, LargeFile, open_release
 from packager.lab.suite import named_suite
-from tests.support.lab import SHA256
+from tests.support.lab import SHA256, processes_under
+from tests.support.sshd import wait_until
 from verify.agent.diagnosis import Diagnosis
 from verify.agent.housekeeping import prune_host, remove_folder
 from verify.agent.job import Input
 from verify.agent.machine import choose_target
 from verify.agent.models import make_view, model_names, read_model
-from verify.agent.session import StepError, check_exit
+from verify.agent.processes import ProcessTree
+from verify.agent.session import Session, Step, StepError, check_exit
 from verify.agent.trials import judge_agreement, judge_placement
 
 TARGETS = [{"name": "halo"}, {"name": "krackan"}, {"name": "gpt2"}]
@@ -65,10 +67,28 @@ def test_a_model_that_the_cpu_cannot_run_is_not_applicable():
 
 
 @pytest.mark.parametrize(
-    ("status", "code"), [(-11, "run-crashed"), (0xC0000005, "run-crashed"), (2, "run-failed")]
+    ("status", "code"),
+    [(-11, "run-crashed"), (139, "run-crashed"), (0xC0000005, "run-crashed"), (2, "run-failed")],
 )
 def test_a_crash_is_told_from_an_error(status, code):
     assert failure(check_exit, "script", status, "", "error: no").code == code
+
+
+def test_a_program_that_hangs_is_ended_with_what_it_started(tmp_path, monkeypatch):
+    (tmp_path / "child.py").write_text("import time; open('begun', 'w').close(); time.sleep(600)")
+    parent = "import subprocess, sys; print('starting', flush=True); subprocess.run(sys.argv[1:])"
+    wait = ProcessTree.wait
+
+    def wait_once_begun(tree, seconds):
+        wait_until((tmp_path / "begun").exists)
+        return wait(tree, seconds)
+
+    monkeypatch.setattr(ProcessTree, "wait", wait_once_begun)
+    session, step = Session(SimpleNamespace(folder=tmp_path)), Step({}, limit=0.1)
+    command = [sys.executable, "-c", parent, sys.executable, tmp_path / "child.py"]
+    assert failure(session.run, step, command).code == "run-hung"
+    assert step.log.endswith("\nstarting\n")
+    wait_until(lambda: not processes_under(tmp_path))
 
 
 def test_models_with_one_folder_name_get_their_parents():

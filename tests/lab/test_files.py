@@ -10,7 +10,7 @@ from tests.support.lab import QUICK_SUITE, release_info
 LAB = """schema = 1
 [defaults]
 models = ['D:\\modèles\\llama']
-env = { A = "1" }
+env = { A = 1 }
 [hosts.one]
 target = "Strix Halo"
 python = 'C:\\Program Files\\Python314\\python.exe'
@@ -46,6 +46,8 @@ def test_a_lab_file_with_defaults(tmp_path, encoding):
         ('target = "Strix Halo"', "", "5", "has no `target`"),
         ("python =", "pyton =", "7", "did you mean `python`"),
         ('"other"', '"D:\\new"', "11", "a backslash is an escape"),
+        ("'C:\\Program Files\\Python314\\python.exe'", "3.14", "7", "a version, not a program"),
+        ('B = "2"', 'B = "D:\\temp"', "8", "a backslash is an escape"),
         ('"keys"', '"absent"', "12", "is not a file"),
         ('env = { B = "2" }', "workdir = 'D:/a & b'", "8", "must be a plain path"),
     ],
@@ -76,3 +78,10 @@ def test_a_suite_that_could_not_fail_or_run_is_refused(tmp_path, text, words):
     with pytest.raises(InputError) as error:
         find_suite(str(tmp_path / "suite.toml"))
     assert words in problems(error)[0][1]
+
+
+def test_a_suite_as_people_type_it(tmp_path):
+    text = QUICK_SUITE.replace("e2e", "E2E") + 'models = "modèle*"\n'
+    (tmp_path / "My Suite.TOML").write_text(text, encoding="utf-16", newline="\r\n")
+    (benchmark,) = find_suite(str(tmp_path / "My Suite.TOML")).benchmarks
+    assert (benchmark.kind, benchmark.models) == ("e2e", ("modèle*",))

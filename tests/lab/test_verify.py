@@ -15,25 +15,23 @@ from packager.audit.release import read_release_info
 from packager.files import sha256_of
 from packager.lab.evidence import load_evidence
 from packager.lab.verdict import judge
-from tests.support.cli import PACKAGER
+from tests.support.cli import PACKAGER, run_packager
 from tests.support.lab import QUICK_SUITE, causes, processes_under, repack
 from tests.support.sshd import wait_until
 
 UPSTREAM_STYLE_SCRIPT = """
-import argparse, json, os
+import argparse, ctypes, json, os
 parser = argparse.ArgumentParser()
-for flag in ("-i", "-l", "-g", "-w", "-r", "-pm", "-o"):
+for flag in ("-i", "-l", "-g", "-w", "-r", "-pm", "-o", "--chat_template"):
     parser.add_argument(flag)
 args = parser.parse_args()
+assert args.chat_template, "this model type needs one"
 assert "HIPDNN_EP_STRICT" not in os.environ and "HIPDNN_EP_PERF" not in os.environ
 metrics = {"token_generation_throughput_tps": 40, "prompt_processing_latency_ms": 2, "sampling_latency_ms": 1}
+if args.l == "10":
+    ctypes.string_at(0)
 if args.l == "8":
     json.dump([{"config": {"prompt_length": 13}, "metrics": metrics}], open(args.o, "w"))
-"""
-HANGING_SCRIPT = """
-import subprocess, sys
-print("begun", flush=True)
-subprocess.run([sys.executable, "-c", "import time; time.sleep(600)"])
 """
 
 
@@ -43,20 +41,28 @@ def snapshot(folder):
     }
 
 
-def test_the_guide_suite_passes_as_a_rehearsal(verify, native_release, models, tmp_path, scratch):
-    own = tmp_path / "my modèles"
+@pytest.fixture(scope="module")
+def guide_run(native_release, models, tmp_path_factory):
+    """One healthy run of the default suite, on models of the user's own."""
+    folder = tmp_path_factory.mktemp("guide")
+    own, scratch = folder / "my modèles", folder / "scratch"
+    scratch.mkdir()
     shutil.copytree(models / "tiny-text-external", own / "text")
     shutil.copytree(models / "tiny-vlm-gemma3", own / "vlm")
     config = own / "text" / "genai_config.json"
     config.write_text(config.read_text(), encoding="utf-16")
     before = snapshot(own)
-
-    result = verify("--model", own / "text", "--model", own / "vlm", suite=None)
-
+    arguments = ("--model", own / "text", "--model", own / "vlm", "--evidence", folder / "evidence", "--json")
+    result = run_packager("verify", native_release, *arguments, env={"TMPDIR": scratch})
     assert result.returncode == 0, result
-    assert snapshot(own) == before
-    assert [path.name for path in scratch.iterdir()] == ["packager-gpu.lock"]
-    (evidence,) = load_evidence(tmp_path / "evidence")
+    return result, folder, before
+
+
+def test_the_guide_suite_passes_as_a_rehearsal(guide_run, native_release):
+    result, folder, before = guide_run
+    assert snapshot(folder / "my modèles") == before
+    assert [path.name for path in (folder / "scratch").iterdir()] == ["packager-gpu.lock"]
+    (evidence,) = load_evidence(folder / "evidence")
     assert (evidence.target, evidence.status, evidence.kind) == ("strix-halo", "passed", "rehearsal")
     assert (evidence.archive.sha256, evidence.suite.name) == (sha256_of(native_release), "guide")
     checks = {(check.step, check.model): check for check in evidence.checks}
@@ -76,7 +82,7 @@ def test_the_guide_suite_passes_as_a_rehearsal(verify, native_release, models, t
     assert judge(subject.sha256, real, [on_hardware]).targets[0].verified
     junit = ElementTree.parse(result.json()["junit"]).getroot()
     assert [junit.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["15", "0", "0", "0"]
-    assert "Device: AMDGPU" in (tmp_path / "evidence" / "report.html").read_text(encoding="utf-8")
+    assert "Device: AMDGPU" in (folder / "evidence" / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_provider_that_runs_nothing_fails_and_so_does_a_missing_model(verify, models):
@@ -143,12 +149,26 @@ def test_a_bad_request_runs_nothing(verify, native_release, tmp_path, args, fact
     assert not load_evidence(tmp_path / "evidence")
 
 
+@pytest.mark.parametrize(
+    ("files", "facts", "words"),
+    [
+        ({}, {"policy": {}, "platform": "win_amd64"}, "its recipe has no [provider]"),
+        ({}, {"wheels": []}, "it has no wheels"),
+        ({"run_onnx.py": None, "vlm_benchmark.py": None}, {}, "it lacks run_onnx.py\n"),
+    ],
+)
+def test_an_archive_with_nothing_to_run_is_refused_first(
+    verify, native_release, tmp_path, files, facts, words
+):
+    result = verify(archive=repack(native_release, tmp_path / "out", files, **facts))
+    assert result.returncode == 2 and f"cannot be verified: {words}" in result.stderr, result
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "limits", "expected"),
     [
         ("wrong-numbers", "", [("numbers", "numbers-wrong"), ("agreement", "numbers-wrong")]),
-        ("crash", "", [("doctor", "run-crashed")]),
         ("hang", "[time_limits]\ncheck = 4\n", [("doctor", "run-hung")]),
     ],
 )
@@ -159,11 +179,12 @@ def test_a_faulty_provider_fails_with_its_cause(verify, models, scratch, fault, 
 
 
 @pytest.mark.slow
-def test_a_slowdown_fails_against_the_baseline(verify, models, tmp_path):
-    assert verify("--model", models / "tiny-text").returncode == 0
-    result = verify(
-        "--model", models / "tiny-text", "--baseline", tmp_path / "evidence", PACKAGER_SAMPLE_FAULT="slow"
-    )
+def test_a_slowdown_fails_against_the_baseline(verify, guide_run, tmp_path):
+    _, folder, _ = guide_run
+    baseline = shutil.copytree(folder / "evidence", tmp_path / "evidence")
+    once = 'schema = 1\n[[benchmarks]]\nkind = "e2e"\nwarmup = 0\nrepetitions = 1\n'
+    model = folder / "my modèles" / "text"
+    result = verify("--model", model, "--baseline", baseline, suite=once, PACKAGER_SAMPLE_FAULT="slow")
     assert (result.returncode, causes(result)) == (1, [("speed", "too-slow")])
     assert [run.status for run in load_evidence(tmp_path / "evidence")] == ["passed", "failed"]
 
@@ -175,10 +196,11 @@ def test_other_scripts_are_read_and_an_unmarked_stand_in_is_seen(
     archive = repack(
         native_release, tmp_path / "out", {"benchmark_e2e.py": UPSTREAM_STYLE_SCRIPT}, sample=False
     )
-    silent = '[[benchmarks]]\nkind = "e2e"\nprompt_length = 9\n'
+    # The script writes nothing for the first of these, and crashes on the second.
+    more = "".join(f'[[benchmarks]]\nkind = "e2e"\nprompt_length = {length}\n' for length in (9, 10))
     variables = {"LD_LIBRARY_PATH": driver_folder, "HIPDNN_EP_PERF": 1, "HSA_OVERRIDE_GFX_VERSION": "11.5.1"}
-    result = verify("--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + silent, **variables)
-    assert causes(result) == [("benchmark", "results-invalid")]
+    result = verify("--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + more, **variables)
+    assert causes(result) == [("benchmark", "results-invalid"), ("benchmark", "run-crashed")]
     (evidence,) = load_evidence(tmp_path / "evidence")
     (speed,) = (check for check in evidence.checks if check.step == "speed")
     assert [measure.median for measure in speed.measures] == [40, 13 * 2 + 1]
@@ -186,22 +208,16 @@ def test_other_scripts_are_read_and_an_unmarked_stand_in_is_seen(
 
 
 @pytest.mark.slow
-def test_a_hanging_benchmark_is_ended_with_what_it_started(verify, native_release, models, tmp_path, scratch):
-    archive = repack(native_release, tmp_path / "out", {"benchmark_e2e.py": HANGING_SCRIPT})
-    result = verify(
-        "--model", models / "tiny-text", archive=archive, suite=QUICK_SUITE + "[time_limits]\nmodel = 8\n"
-    )
-    assert (result.returncode, causes(result)) == (1, [("benchmark", "run-hung")])
-    assert "begun" in load_evidence(tmp_path / "evidence")[0].checks[-1].log
-    assert not processes_under(scratch)
-
-
-@pytest.mark.slow
 def test_ctrl_c_leaves_nothing_behind(native_release, tmp_path, scratch, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch))
     command = [*PACKAGER, "verify", native_release, "--evidence", tmp_path / "evidence"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as controller:
-        wait_until(lambda: any("pip" in line for line in processes_under(scratch)))
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
+    ) as controller:
+        wait_until(lambda: any("--no-index" in line for line in processes_under(scratch)))
         controller.send_signal(signal.SIGINT)
         assert controller.communicate()[1].endswith("interrupted\n")
     assert controller.returncode == 130

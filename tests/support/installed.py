@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from packager.lab.wine import WindowsPython
 from packager.sample.payload import cached_payload
@@ -131,17 +132,30 @@ def windows_install(wine_python, sample_release, tmp_path_factory):
     return install_release(sample_release, wine_python, _new_home(tmp_path_factory), helpers)
 
 
-@pytest.fixture(scope="session")
-def linux_install(tmp_path_factory):
-    """The Linux sample archive in a venv of this Python: the same scripts, many times faster than in Wine."""
+def linux_release(shared_folder):
+    """The Linux sample archive for this Python, built once for all the processes of a run."""
     if sys.platform != "linux" or os.uname().machine != "x86_64":
         pytest.skip("the Linux sample is for x86-64")
-    out, driver = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("driver")
-    result = run_packager(
-        "build", "--release", "0.5.1-linux", "--sample", "--python", THIS_PYTHON, "--out", out
-    )
-    assert result.returncode == 0, result
-    for library in (cached_payload(THIS_PYTHON, LINUX) / "bin").glob("libamdhip64*"):
-        shutil.copy(library, driver)
-    python = LinuxPython(Path(sys.executable), driver)
-    return install_release(next(out.glob("*.zip")), python, _new_home(tmp_path_factory), ["tqdm", "pillow"])
+    out = shared_folder / "linux-release"
+    with FileLock(shared_folder / "linux-release.lock"):
+        if not (out / "SHA256SUMS").exists():
+            result = run_packager(
+                "build", "--release", "0.5.1-linux", "--sample", "--python", THIS_PYTHON, "--out", out
+            )
+            assert result.returncode == 0, result
+    return next(out.glob("*.zip"))
+
+
+def with_linux_driver(folder):
+    """Put the stand-in HIP runtime there, as a host's ROCm holds the real one."""
+    for library in cached_payload(THIS_PYTHON, LINUX).glob("bin/libamdhip64*"):
+        shutil.copy(library, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def linux_install(shared_folder, tmp_path_factory):
+    """The Linux sample archive in a venv of this Python: the same scripts, many times faster than in Wine."""
+    archive = linux_release(shared_folder)
+    python = LinuxPython(Path(sys.executable), with_linux_driver(tmp_path_factory.mktemp("driver")))
+    return install_release(archive, python, _new_home(tmp_path_factory), ["tqdm", "pillow"])

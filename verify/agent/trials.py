@@ -126,9 +126,6 @@ def _run_benchmark(session: Session, model: UserModel, view: Path, benchmark: di
     job, script = session.job, _SCRIPTS[benchmark["kind"]]
     key = {"model": model.name, "benchmark": benchmark["label"], "index": benchmark["index"]}
     with session.step("benchmark", job.limit("model"), **key) as step:
-        for name in ("run_onnx.py", script):
-            if not (job.unpacked / name).is_file():
-                raise StepError("script-missing", f"the archive has no {name}", "ship it from the recipe")
         results = job.folder / f"results-{view.name}-{benchmark['index']}.json"
         launcher = [job.python, job.unpacked / "run_onnx.py", "--benchmark", job.unpacked / script]
         status, stdout, stderr = session.run(
@@ -150,6 +147,7 @@ def _arguments(benchmark: dict[str, Any], view: Path, image: str | None, results
     if benchmark["kind"] == "e2e":
         flags = {"-i": view, "-l": benchmark["prompt_length"], "-g": tokens, "-w": warmup, "-r": runs}
         flags.update({"-m": benchmark["max_length"], "-pm": 1, "-o": results})
+        flags["--chat_template"] = "{input}"  # Without one, upstream's script refuses most model types.
     else:
         flags = {"--model_path": view, "--image_path": user_path(image or ""), "--max_tokens": tokens}
         flags.update({"--max_length": benchmark["max_length"], "--num_iterations": runs})
