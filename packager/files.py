@@ -22,7 +22,9 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+        # Windows reports a folder as a lack of permission.
+        reason = "it is a folder" if os.path.isdir(path) else error.strerror
+        raise InputError(f"cannot read {path}: {reason}") from error
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit:,} bytes for this kind of file")
     try:
@@ -67,6 +69,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with partial.open("xb") as stream:
             yield stream
         os.replace(partial, path)
+    except OSError as error:
+        if error.filename == str(partial):  # That name would mean nothing to the user.
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -98,10 +98,9 @@ def _build(name: str, pyproject: Mapping[str, object], inputs: Mapping[str, Plan
 
 
 def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
-    # The user's settings for their own Hatch projects must not change this one.
-    return {key: value for key, value in os.environ.items() if not key.startswith("HATCH_")} | dict(
-        extra or {}
-    )
+    # The user's settings for their own projects must not change this one.
+    theirs = ("HATCH_", "SOURCE_DATE_EPOCH")
+    return {key: value for key, value in os.environ.items() if not key.startswith(theirs)} | dict(extra or {})
 
 
 def _contents(inputs: Mapping[str, PlannedFile]) -> Iterable[tuple[str, bytes]]:

@@ -1,6 +1,5 @@
 """What `packager build` prints."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from packager.cli.output import (
     print_json,
     print_table,
     printable,
+    wrapped,
 )
 from packager.files import display_path
 from packager.findings import has_errors
@@ -100,7 +100,7 @@ def _print_left_behind(plan: Plan, *, in_full: bool) -> None:
             is_named = in_full or len(names) <= (_MOST_NAMES if "/" not in folder else 2)
             listed = ", ".join(names) if is_named else counted(len(names), "file")
             line = printable(f"  {folder or '.'}/  {listed}")
-            print(textwrap.fill(line, 110, subsequent_indent="    ", break_on_hyphens=False))
+            print(wrapped(line, "    "))
         if len(shown) < len(folders):
             print(
                 f"  and {counted(len(folders) - len(shown), 'more folder')}; {MANIFEST_NAME} lists every file"

@@ -40,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not words:
         parser.print_help(sys.stderr)
         return 2
-    args = parser.parse_args(words)
+    args, unknown = parser.parse_known_args(words)
+    if unknown:  # This way the usage that is shown is the command's.
+        args.usage_error(f"unrecognized arguments: {' '.join(unknown)}")
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     with suppress(ValueError):  # Only the main thread may set a handler.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -90,5 +92,5 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
             module = importlib.import_module(f"packager.cli.{name}")
             module.configure(command)
             command.epilog = "examples:\n" + "\n".join(f"  {line}" for line in module.EXAMPLES)
-            command.set_defaults(run=module.run)
+            command.set_defaults(run=module.run, usage_error=command.error)
     return parser

@@ -16,11 +16,24 @@ _SEVERITIES = ("error", "warning", "note")
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MOST_PLACES = 8
+_WIDEST = 110
+_INDENT = " " * len("  hint ")
 
 
 def printable(text: str) -> str:
     """File names and hosts' output may hold escape sequences; show them instead of obeying them."""
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def wrapped(line: str, indent: str) -> str:
+    """Broken between words to fit the terminal."""
+    import shutil
+    import textwrap
+
+    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def print_json(findings: Iterable[Finding] = (), **fields: object) -> None:
@@ -40,11 +53,13 @@ def print_findings(findings: Iterable[Finding], stream: TextIO | None = None) ->
         shown = places[:_MOST_PLACES]
         if len(places) > len(shown):
             shown.append(f"{len(places) - len(shown):,} more places (--json lists them all)")
-        print(f"{_coloured(f'{severity}[{code}]', severity, stream)}: {_indented(message)}", file=stream)
+        label = f"{severity}[{code}]"
+        text = _indented(f"{label}: {message}", stream)
+        print(_coloured(label, severity, stream) + text.removeprefix(label), file=stream)
         for place in shown:
             print(f"  in   {printable(place)}", file=stream)
         if hint:
-            print(f"  hint {_indented(hint)}", file=stream)
+            print(_indented(f"  hint {hint}", stream), file=stream)
         print(file=stream)
 
 
@@ -111,8 +126,12 @@ def _cause(finding: Finding) -> tuple[str, str, str, str]:
     return finding.severity, finding.code, finding.message, finding.hint
 
 
-def _indented(text: str) -> str:
-    return "\n       ".join(map(printable, text.split("\n")))
+def _indented(text: str, stream: TextIO) -> str:
+    """A terminal would break a long line inside a word. A log keeps it whole, for searching."""
+    lines = list(map(printable, text.replace("\n", f"\n{_INDENT}").split("\n")))
+    if stream.isatty():
+        lines = [wrapped(line, _INDENT) for line in lines]
+    return "\n".join(lines)
 
 
 def _coloured(text: str, severity: str, stream: TextIO) -> str:

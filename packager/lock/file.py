@@ -37,7 +37,7 @@ class Lock(Strict):
 
 def default_lock_path(recipe: Path) -> Path:
     """Beside the recipe; for one that comes with the tool, in the working folder."""
-    path = recipe.with_suffix(".lock")
+    path = recipe.parent / f"{recipe.stem}.lock"
     return Path(path.name) if is_bundled(recipe) else path
 
 

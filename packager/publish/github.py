@@ -11,6 +11,7 @@ from packager.errors import InputError, MachineError
 from packager.files import read_chunks
 from packager.plugins import hookimpl
 from packager.publish.publication import Asset, Publisher, PublishRequest, Upload, other_bytes_error
+from packager.sources.network import http_client
 
 if TYPE_CHECKING:
     from packager.publish.github_api import GitHubApi
@@ -40,11 +41,9 @@ def _publish(request: PublishRequest) -> list[Upload]:
     if request.dry_run:
         return [Upload(asset.name, asset.size, "planned") for asset in assets]
 
-    import httpx
-
     from packager.publish.github_api import GitHubApi, PassingError
 
-    with httpx.Client(timeout=_TIMEOUT) as client:
+    with http_client(_TIMEOUT) as client:
         release = _Release(GitHubApi(client, request.progress), request, assets)
         for wait in (*_WAITS, None):
             try:

@@ -9,7 +9,6 @@ from typing import Any
 
 import httpx
 
-from packager import __version__
 from packager.errors import InputError, MachineError
 from packager.progress import Progress
 
@@ -105,11 +104,7 @@ class GitHubApi:
         chunks: Callable[[], Iterator[bytes]] | None = None,
         sink: Callable[[bytes], None] | None = None,
     ) -> httpx.Response:
-        sent = {
-            "Accept": "application/vnd.github+json",
-            "User-Agent": f"packager/{__version__}",
-            **(headers or {}),
-        }
+        sent = {"Accept": "application/vnd.github+json", **(headers or {})}
         if (url.scheme, url.host, url.port) in self._trusted:
             sent |= {"Authorization": f"Bearer {self._token}", "X-GitHub-Api-Version": "2022-11-28"}
         elif not sink:  # Only a download is served from elsewhere, and needs no token there.

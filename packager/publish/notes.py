@@ -20,12 +20,13 @@ def _blocks(info: ReleaseInfo, archive: Asset, wheels: Sequence[Asset], gate: Ga
     yield f"SHA-256: `{archive.sha256}`"
     if wheels:
         yield "### Install"
-        yield "Unpack the zip. Then, in its folder:"
+        shell = "PowerShell" if info.platform.startswith("win") else "a shell"
+        yield f"Unpack the zip. Then, in {shell} in its folder:"
         # An indented block, unlike a fenced one, cannot be ended by its own text.
         yield "\n".join(f"    {line}" for command in install_commands(info) for line in command.splitlines())
         yield "### Wheels"
-        rows = (f"| {markdown_text(w.name)} | {w.size / 1e6:,.1f} MB | `{w.sha256}` |" for w in wheels)
-        yield "\n".join(["| Wheel | Size | SHA-256 |", "| --- | ---: | --- |", *rows])
+        rows = (f"| {markdown_text(w.name)} | {w.size:,} | `{w.sha256}` |" for w in wheels)
+        yield "\n".join(["| Wheel | Bytes | SHA-256 |", "| --- | ---: | --- |", *rows])
     if gate.verdict.targets:
         yield "### Results"
         yield markdown_results(gate.verdict)

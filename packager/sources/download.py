@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from packager import __version__
 from packager.cache import cache_root, cached_folder
 from packager.cache.entries import key_of
 from packager.errors import InputError, MachineError
 from packager.progress import Progress
-from packager.sources.network import require_network
+from packager.sources.network import http_client, require_network
 
 if TYPE_CHECKING:
     import httpx
@@ -72,9 +71,8 @@ def _file_name(url: str) -> str:
 def _fetch(url: str, name: str, folder: Path, progress: Progress) -> None:
     import httpx
 
-    headers = {"User-Agent": f"packager/{__version__}", "Accept-Encoding": "identity"}
     failures, most_bytes = 0, _size(folder)
-    with httpx.Client(follow_redirects=True, timeout=_TIMEOUT, headers=headers) as client:
+    with http_client(_TIMEOUT) as client:
         for attempt in range(1, _MOST_ATTEMPTS + 1):
             try:
                 _attempt(client, url, name, folder, progress)
@@ -98,8 +96,9 @@ def _attempt(client: "httpx.Client", url: str, name: str, folder: Path, progress
     # Without a validator the rest could come from a newer file than the start did.
     known = validator.read_bytes() if validator.is_file() else b""
     start = _size(folder) if known else 0
-    headers = {b"Range": b"bytes=%d-" % start, b"If-Range": known} if start else {}
-    with client.stream("GET", url, headers=headers) as response:
+    headers = {b"Accept-Encoding": b"identity"}
+    headers |= {b"Range": b"bytes=%d-" % start, b"If-Range": known} if start else {}
+    with client.stream("GET", url, headers=headers, follow_redirects=True) as response:
         status = response.status_code
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
         if status == 416 or (

@@ -1,5 +1,9 @@
+import io
+
 import pytest
 
+from packager.cli.output import print_findings
+from packager.findings import Finding
 from packager.recipe import toml_file
 from tests.support.project import EVERYTHING, HEAD
 
@@ -120,6 +124,8 @@ def test_a_legacy_code_page_is_named(project):
         (["--target", "gpt2=1153"], "not a GPU architecture"),
         (["--source", 'payload=""'], "has no location"),
         (["--source", "payload=http://[127.0.0.1/a.zip"], "not a valid URL"),
+        (["--recipe", "."], "it is a folder"),
+        (["--with-deps"], "packager build: error: unrecognized"),
         (["--out", ""], "the path is empty"),
         (["--offline", "--refresh"], "leave one of them out"),
         (["--jobs", "0"], "from 1 to 256"),
@@ -130,3 +136,12 @@ def test_bad_flags(project, args, words):
     result = project.try_build(*args)
     assert result.returncode == 2
     assert words in result.stderr
+
+
+def test_a_terminal_gets_lines_that_break_between_words(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setenv("NO_COLOR", "1")
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    print_findings([Finding("x", "error", "the first of these words fit", "one\ntwo")], terminal)
+    assert terminal.getvalue() == "error[x]: the first of these\n       words fit\n  hint one\n       two\n\n"

@@ -107,3 +107,9 @@ def test_the_default_source_unreachable_exits_3_and_names_the_ways_out(project, 
     assert "--source hipep=" in result.stderr
     assert "--sample" in result.stderr
     assert not (project.root / "wheelhouse").exists()
+
+
+def test_a_proxy_setting_that_cannot_be_used_is_named_without_its_password(project, own_cache, monkeypatch):
+    monkeypatch.setenv("all_proxy", "odd://me:secret@127.0.0.1:9")
+    result = project.try_build("--source", "payload=http://127.0.0.1:9/a.zip")
+    assert (result.returncode, "ALL_PROXY" in result.stderr, "secret" in result.stderr) == (3, True, False)
