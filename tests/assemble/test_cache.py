@@ -111,7 +111,7 @@ def test_clearing_spares_other_files_and_waits_for_builds(project, built, own_ca
     assert project.run("cache", "--limit", "lots").returncode == 2
 
 
-def test_a_cache_in_a_folder_with_its_own_downloads_deletes_none_of_them(project, built, own_cache):
+def test_a_cache_in_a_folder_with_its_own_downloads_deletes_none_of_them(project, own_cache):
     mine = {"downloads/report.pdf", "tools/x/run.py", "verify/agent.py", "users/has-16-letters.x"}
     left_by_kills = {f"members/.{'0' * 16}.partial", "unpacked/packager-publish-abcd1234/demo.zip"}
     for name in mine | left_by_kills:

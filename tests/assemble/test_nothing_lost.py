@@ -203,14 +203,11 @@ def test_a_damaged_output_is_refused_and_then_repaired(project, name):
     assert snapshot(project.out) == whole
 
 
-@pytest.mark.parametrize("source", ["out", "out/wheels", "out/demo_1.0.zip", f"out/{WHEEL}"])
-def test_a_build_does_not_remove_its_own_input(project, releases, source):
-    result = project.try_build("--source", f"payload={source}")
-    assert (result.returncode, snapshot(project.out)) == (2, releases[0])
-    assert "written over the source `payload`" in result.stderr
-
-
-def test_what_is_removed_is_named(project, releases):
+def test_a_build_does_not_remove_its_own_input_and_names_what_it_removes(project, releases):
+    for source in ("out", "out/wheels", "out/demo_1.0.zip", f"out/{WHEEL}"):
+        result = project.try_build("--source", f"payload={source}")
+        assert (result.returncode, snapshot(project.out)) == (2, releases[0])
+        assert "written over the source `payload`" in result.stderr
     assert f"Removed from the previous release: demo_1.0.zip, {WHEEL}\n" in project.build().stderr
     assert "Removed" not in project.build().stderr
 

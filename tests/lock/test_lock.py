@@ -7,6 +7,7 @@ import pytest
 from packaging.tags import platform_tags
 from wheel.wheelfile import WheelFile
 
+from packager.sources.dependencies import resolve_dependencies
 from tests.support.installers import run_module
 from tests.support.project import EVERYTHING, HEAD, codes, members, snapshot
 from tests.support.server import serving
@@ -134,24 +135,24 @@ def test_offline_uses_the_cache_and_never_the_network(project, index):
     assert "wheels/colours-1.0-py3-none-any.whl" in members(project.out / "demo_1.0_offline.zip")
 
 
-def test_a_glibc_version_that_uv_does_not_name(project, index):
-    project.recipe(RECIPE, WITH_HELPER.replace("win_amd64", "manylinux_2_27_x86_64"))
-    assert list(pins(lock(project)[1])) == ["bar", "helper", "posixy"]
+def test_a_glibc_version_that_uv_does_not_name(index):
+    assert resolve_dependencies([], ["bar"], "3.14", "manylinux_2_27_x86_64") == ["bar==1.0", "posixy==1.0"]
 
 
-def test_only_a_lock_is_overwritten(project, index):
+def test_only_a_lock_is_overwritten(project):
     (project.root / "demo.lock").write_text("another tool's")
     assert "did not write it" in project.run("lock", "--recipe", "demo.toml").stderr
     assert (project.root / "demo.lock").read_text() == "another tool's"
 
 
-def test_a_url_cannot_be_pinned(project, index):
+def test_a_url_cannot_be_pinned(project):
+    project.file("a.txt")
     project.recipe(RECIPE.replace('"bar"', '"bar @ http://127.0.0.1:9/bar-1.0-py3-none-any.whl"'))
     result = project.run("lock", "--recipe", "demo.toml")
     assert (result.returncode, "bar is a URL" in result.stderr) == (2, True)
 
 
-def test_the_second_zips_requirements_file_does_not_meet_the_recipes(project, index):
+def test_the_second_zips_requirements_file_does_not_meet_the_recipes(project):
     project.file("requirements.txt")
     project.recipe(RECIPE + '[[files]]\nfrom = "payload"\ninclude = ["requirements.txt"]\n')
     project.build()
