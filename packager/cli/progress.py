@@ -23,7 +23,7 @@ class _Lines(Progress):
     @contextmanager
     def task(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
         total = f" of {format_size(total_bytes)}" if total_bytes else ""
-        self.say(f"{label} ({format_size(total_bytes)})" if total_bytes else label)
+        self.say(_heading(label, total_bytes))
         done, last_line, lock = 0, time.monotonic(), Lock()
 
         def advance(count: int) -> None:
@@ -43,14 +43,20 @@ class _Bars(_Lines):
         from rich import progress
         from rich.console import Console
 
+        # The label has a line of its own: wheel names leave a bar no room at 80 columns.
+        self.say(_heading(label, total_bytes))
         with progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.DownloadColumn(),
             progress.TransferSpeedColumn(),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            progress.TimeRemainingColumn(),
             console=Console(stderr=True),
+            transient=True,
             redirect_stdout=False,
         ) as bars:
-            task = bars.add_task(printable(label), total=total_bytes)
+            task = bars.add_task(label, total=total_bytes)
             yield lambda count: bars.advance(task, count)
+
+
+def _heading(label: str, total_bytes: int | None) -> str:
+    return f"{label} ({format_size(total_bytes)})" if total_bytes else label
