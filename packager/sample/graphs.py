@@ -15,7 +15,8 @@ QWEN_PATCH_SIZE = 14
 QWEN_MERGE_SIZE = 2
 
 Shape = Sequence[int | str]
-_FEED_FORWARD_SIZE = 4 * HIDDEN_SIZE
+# Wide, so that the provider's share of node time stays far above a suite's threshold on a busy machine.
+_FEED_FORWARD_SIZE = 32 * HIDDEN_SIZE
 
 
 class Graph:

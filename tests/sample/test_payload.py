@@ -47,6 +47,8 @@ def test_every_dll_is_marked_and_every_import_is_exported(variant):
         name: {s.name: s.address for s in dll.DIRECTORY_ENTRY_EXPORT.symbols} for name, dll in dlls.items()
     }
     for name, dll in dlls.items():
+        if name.startswith("onnxruntime"):  # The real ones, from the wheels.
+            continue
         assert dll.get_string_at_rva(exports[name][b"MARKER"]) == MARKER.encode()
         for needed, symbols in (imports(dll) | imports(dll, "DIRECTORY_ENTRY_DELAY_IMPORT")).items():
             assert needed == "kernel32.dll" or symbols <= exports[needed].keys()
