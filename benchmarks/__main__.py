@@ -33,7 +33,7 @@ _TIME_GOALS = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--runs", type=int, default=5, help="runs of each case; the large ones run once")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each case; the large ones run once")
     parser.add_argument("--no-peers", action="store_true", help="time packager alone")
     parser.add_argument("--no-large", action="store_true", help="skip the cases that need 15 GB of disk")
     args = parser.parse_args()

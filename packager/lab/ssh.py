@@ -1,5 +1,6 @@
 """The transport to Windows OpenSSH and Linux hosts. Everything but the agent's start travels as files."""
 
+import asyncio
 import hashlib
 import re
 import secrets
@@ -36,6 +37,7 @@ async def _run(host: Host, job: Job, receive: Receive, progress: Progress) -> No
         hint = 'run: pip install "hipep-packager[lab]"'
         raise TransportError("environment-failed", "a lab needs asyncssh", hint) from error
 
+    asyncio.get_running_loop().set_exception_handler(_ignore_orphaned_writes)
     async with await _connect(host) as connection:
         try:
             async with connection.start_sftp_client() as sftp:
@@ -57,6 +59,14 @@ async def _run(host: Host, job: Job, receive: Receive, progress: Progress) -> No
                 raise _lost(error) from error
             hint = f"check that the host serves SFTP, and that {host.workdir} is writable and has room"
             raise TransportError("upload-failed", f"cannot send the job: {error}", hint) from error
+
+
+def _ignore_orphaned_writes(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """When an upload breaks, asyncssh raises one write's error and leaves the rest for asyncio to print."""
+    import asyncssh
+
+    if not ("future" in context and isinstance(context.get("exception"), asyncssh.Error | OSError)):
+        loop.default_exception_handler(context)
 
 
 def _lost(error: Exception) -> TransportError:
