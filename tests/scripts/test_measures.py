@@ -3,6 +3,7 @@ import os
 import sys
 
 import numpy
+import onnx
 import pytest
 
 from packager.bundled import bundled_folder
@@ -66,6 +67,12 @@ def test_parts_that_inherit_keep_their_own_counts(models):
         result = run_python("-c", code, models / "tiny-vlm-gemma3", cwd=models / name, env=root)
         return {part: found["total_nodes"] for part, found in json.loads(result.stdout).items()}
 
+    # ORT names a profile after the millisecond in which its session starts. Unlike real parts, these tiny
+    # ones can load within one, so give each something to read.
+    for path in (models / "tiny-vlm-gemma3").glob("*.onnx"):
+        part = onnx.load(path)
+        part.doc_string = "x" * 30_000_000
+        onnx.save(part, path)
     separate = counts("separate")
     edit_config(
         models / "tiny-vlm-gemma3",
