@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,7 +69,3 @@ class Entries:
             if not (complete and self.find(key)):
                 raise
         return Entry(path, size)
-
-    def remove(self, key: str) -> None:
-        with suppress(OSError):
-            (self._folder / key).unlink()
