@@ -10,6 +10,7 @@ from packager.assemble.inputs import DEFAULT_OUT, Inputs, Planned, planning
 from packager.assemble.plan import AdoptedWheel, Plan
 from packager.assemble.pythons import collision_findings, gpu_wheels, sharing_findings
 from packager.assemble.writing.manifest import replacement_findings
+from packager.assemble.writing.origins import Origins, origins_of
 from packager.assemble.writing.output import open_output, refuse_sources_in, written_into
 from packager.assemble.writing.pack import DEFAULT_LEVEL, FAST_LEVEL, Packer
 from packager.assemble.writing.write import ReleaseWriter
@@ -107,7 +108,8 @@ def build(
             locking.dependencies_of(one, lock, progress) if with_dependencies else None
             for one in planned.each
         ]
-        return _write(parts, planned, dependencies, FAST_LEVEL if fast else DEFAULT_LEVEL, progress)
+        origins = origins_of(inputs, planned, (lock_path, lock) if lock else None, fast=fast)
+        return _write(parts, planned, dependencies, origins, FAST_LEVEL if fast else DEFAULT_LEVEL, progress)
 
 
 def _audited(planned: Planned, out: Path, with_dependencies: bool) -> BuildResult:
@@ -137,6 +139,7 @@ def _write(
     parts: Sequence[BuildResult],
     planned: Planned,
     dependencies: Sequence[Sequence[AdoptedWheel] | None],
+    origins: Origins,
     level: int,
     progress: Progress,
 ) -> BuildResult:
@@ -155,7 +158,7 @@ def _write(
                 plans.append(writer.write_archive(part.plan, one.release, own, is_alone=len(parts) == 1))
                 if required is not None:
                     writer.write_offline_archive(part.plan, one.release, own, required)
-        writer.write_manifest(*plans)
+        writer.write_manifest(*plans, origins=origins)
         result = result.with_findings(foreign_wheel_findings(folder.foreign_wheels(writer.digests)))
         result = result.with_findings(replacement_findings(out, plans[0]))
         if removed := folder.commit({name: digest.sha256 for name, digest in writer.digests.items()}):

@@ -22,6 +22,7 @@ def planned_info(filename: str, recipe: WheelRecipe, release: Release, archs: Se
         "extra_of": main.name if main else None,
         "top_level": recipe.table.top_level,
         "command": release.command_of(recipe),
+        "upload": recipe.table.upload,
     }
     return plain_info(filename).model_copy(update=role)
 
@@ -45,4 +46,5 @@ def release_info(release: Release, version: str, sample: bool, wheels: Iterable[
         suite=release.suite,
         required_suite=release.required_suite,
         launcher=release.launcher,
+        signers=release.signers,
     )

@@ -146,6 +146,8 @@ class WheelInfo(Strict):
     """Whether it pins all the others, and has such extras too."""
     command: str | None = None
     """The console script as which it installs the launcher."""
+    upload: bool | None = Field(default=None, exclude_if=lambda upload: upload is None)
+    """Whether it goes to a package index, if the recipe says."""
 
 
 class ReleaseInfo(Strict):
@@ -171,3 +173,5 @@ class ReleaseInfo(Strict):
     """Whether `wheels` has all that they and the helpers require, so that no index is needed."""
     gpu_wheels: tuple[str, ...] | None = Field(default=None, exclude_if=lambda names: names is None)
     """If another Python's evidence may stand for this archive: the wheels that must be the same in both."""
+    signers: tuple[str, ...] = Field(default=(), exclude_if=lambda lines: not lines)
+    """As `allowed_signers` lines: those whose evidence alone can open the gate."""

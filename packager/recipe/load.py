@@ -15,6 +15,7 @@ from packager.recipe.per_gpu import with_gpu_wheels
 from packager.recipe.pythons import python_values
 from packager.recipe.references import reference_problems
 from packager.recipe.release import SAME_AS, FileGroup, Release, Search, Source, WheelRecipe
+from packager.recipe.signers import recipe_signers
 from packager.recipe.suite import Suite, find_suite
 from packager.recipe.targets import find_target, known_targets, resolve_targets, targets_from_tables
 from packager.recipe.texts import license_paths, readme_text
@@ -66,6 +67,8 @@ def load_release(
         suite=suite.name if suite else None,
         required_suite=suite,
         share_evidence=table.share_evidence,
+        signers=recipe_signers(table.signers, places["signers"], problems) if table.signers else (),
+        files=tuple(top.file for _, top in parts),
         dependency_wheels=next(filter(None, (file.external.dependency_wheels for file in files[::-1])), None),
         sources={
             name: _source(name, *source, version, source_kinds, problems) for name, source in written.items()

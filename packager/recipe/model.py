@@ -33,6 +33,8 @@ class ReleaseTable(Strict):
     """The suite that every target must pass before publication: a name, or a file beside this one."""
     share_evidence: StrictBool = False
     """One Python's hardware evidence stands for others with the same GPU wheels that install and import."""
+    signers: values.Lines = ()
+    """Who may sign its evidence: OpenSSH `allowed_signers` lines, or such files beside this one."""
     max_wheel_size: values.Size | None = None
     """A larger wheel is an error."""
     compiles_kernels: StrictBool = False
@@ -209,6 +211,8 @@ class WheelTable(Strict):
     """It pins the release's other wheels, has the extras for the GPUs, and installs the launcher."""
     command: values.Command | None = None
     """The name of the top-level wheel's console script. By default the launcher's, without .py."""
+    upload: StrictBool | None = None
+    """Whether it is yours to upload to a package index. By default all are, but those adopted unchanged."""
 
     @model_validator(mode="after")
     def _has_one_role(self) -> Self:
@@ -226,7 +230,7 @@ class WheelTable(Strict):
 
     @model_validator(mode="after")
     def _is_adopted_or_assembled(self) -> Self:
-        given = self.model_fields_set - {"name", "extra_of"}
+        given = self.model_fields_set - {"name", "extra_of", "upload"}
         if self.adopt and (extra := sorted(given - _ADOPTION_KEYS)):
             raise ValueError(f"an adopted wheel cannot have `{extra[0]}`", "`edit` changes its requirements")
         if not self.adopt and (extra := sorted(given & _ADOPTION_KEYS)):

@@ -115,6 +115,9 @@ class Release:
     policy: Policy
     required_suite: Suite | None = None
     share_evidence: bool = False
+    signers: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    """Those that the recipe includes, and then its own."""
 
     def owner_of(self, wheel: WheelRecipe) -> WheelRecipe:
         """The first wheel that names this one's package; one for a single GPU only if no other does."""

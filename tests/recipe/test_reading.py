@@ -6,6 +6,7 @@ import pytest
 
 from packager.assemble.choose.payloads import payload_kinds
 from packager.bundled import bundled_folder
+from packager.files import sha256_of
 from packager.recipe.load import load_release
 from packager.recipe.schema import recipe_schema
 from packager.sources.kinds import source_kinds
@@ -36,20 +37,27 @@ def test_the_command_line_settles_a_target_or_replaces_the_list():
     assert architectures("Strix Halo,gfx1103") == {"strix-halo": "gfx1151", "gfx1103": "gfx1103"}
 
 
+def but_for_the_recipes_hash(project):
+    files = snapshot(project.out)
+    for name, path in (("manifest.json", "demo.toml"), ("SHA256SUMS", "out/manifest.json")):
+        files[name] = files[name].replace(sha256_of(project.root / path).encode(), b"")
+    return files
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_recipe_as_windows_saves_it_builds_the_same_bytes(project, encoding):
     project.file("bin/sub/é.txt")
     body = EVERYTHING.replace('["**/*"]', '["bin/sub/*.txt"]')
     project.recipe(body)
     project.build()
-    clean = snapshot(project.out)
+    clean = but_for_the_recipes_hash(project)
     typed = (HEAD + body).replace('"3.14"', "3.14").replace('"1.0"', "1.0").replace("\n", " \r\n")
     typed = typed.replace('["bin/sub/*.txt"]', r"'.\bin\sub\*.txt'").replace(
         'path = "payload"', r"path = '.\payload\'"
     )
     (project.root / "demo.toml").write_bytes(typed.encode(encoding))
     project.build()
-    assert snapshot(project.out) == clean
+    assert but_for_the_recipes_hash(project) == clean
 
 
 def test_an_unquoted_3_10_is_not_3_1(project):

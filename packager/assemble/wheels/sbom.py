@@ -117,12 +117,12 @@ def _provenance(file: PlannedFile, texts: Sequence[PlannedFile], release: Releas
         component["licenses"] = [{"expression": expression}]
     elif shipped:
         component["licenses"] = [{"license": {"name": f"See {path}"}} for path in shipped]
-    if url := _public_location(actual):
+    if url := public_location(actual):
         component["externalReferences"] = [{"type": "distribution", "url": url}]
     return component
 
 
-def _public_location(source: Source) -> str | None:
+def public_location(source: Source) -> str | None:
     """Only a recipe's own location is recorded: one from the command line belongs to that machine."""
     if source.place and source.kind == "url":
         from packager.sources.download import shown_url

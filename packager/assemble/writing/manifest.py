@@ -10,10 +10,12 @@ from typing import Any, NotRequired, TypedDict, cast
 from packager import __version__
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile
 from packager.assemble.wheels.sbom import SBOM_NAME
+from packager.assemble.writing.origins import Origins
 from packager.errors import InputError
 from packager.findings import Finding
 from packager.formats.zipwrite import Digest
 from packager.grouping import grouped
+from packager.recipe.strict import validate_stored
 from packager.wheelfile.names import WheelName
 
 MANIFEST_NAME = "manifest.json"
@@ -116,7 +118,9 @@ def file_summary(name: str, digests: Mapping[str, Digest]) -> dict[str, object]:
     return {"file": name, "sha256": digest and digest.sha256, "size": digest and digest.size}
 
 
-def manifest_lines(plan: Plan, digests: Mapping[str, Digest], others: Sequence[Plan] = ()) -> Iterator[str]:
+def manifest_lines(
+    plan: Plan, digests: Mapping[str, Digest], others: Sequence[Plan] = (), origins: Origins | None = None
+) -> Iterator[str]:
     """One line a file, which suits diff and grep, and is never all in memory."""
     plans = (plan, *others)
     head = {
@@ -126,6 +130,7 @@ def manifest_lines(plan: Plan, digests: Mapping[str, Digest], others: Sequence[P
         "version": plan.version,
         "sample": plan.is_sample,
         **output_fields(plans, digests),
+        **({"built_from": origins.model_dump(exclude_defaults=True)} if origins else {}),
     }
     yield json.dumps(head, indent=2).removesuffix("\n}") + ",\n" + _FILES_START
     for index, row in enumerate(all_file_rows(plans)):
@@ -150,12 +155,21 @@ def read_manifest(path: Path) -> dict[str, Any]:
 def files_named_by(path: Path) -> set[str]:
     """The outputs of the build that wrote this manifest; nothing if it is not one of ours."""
     with suppress(KeyError, TypeError):
-        head = _read_head(path)
-        return {
-            row["file"]
-            for row in (head["archive"], *head.get("archives", ()), *head["wheels"], *head["also"])
-        }
+        return {row["file"] for row in _outputs(_read_head(path))}
     return set()
+
+
+def recorded_origins(folder: Path, sha256: str) -> Origins | None:
+    """Of the zip with this hash, if the folder's manifest lists it and records them."""
+    head = _read_head(folder / MANIFEST_NAME)
+    with suppress(KeyError, TypeError):
+        if any(row["sha256"] == sha256 for row in _outputs(head)):
+            return validate_stored(Origins, dict(head["built_from"]), MANIFEST_NAME, "build it again")
+    return None
+
+
+def _outputs(head: Mapping[str, Any]) -> tuple[Any, ...]:
+    return (head["archive"], *head.get("archives", ()), *head["wheels"], *head["also"])
 
 
 def replacement_findings(folder: Path, plan: Plan) -> list[Finding]:

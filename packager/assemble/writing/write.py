@@ -16,6 +16,7 @@ from packager.assemble.scan import digest_of
 from packager.assemble.wheels.sbom import SBOM_NAME, release_sbom
 from packager.assemble.writing.instructions import install_commands
 from packager.assemble.writing.manifest import MANIFEST_NAME, manifest_lines
+from packager.assemble.writing.origins import Origins
 from packager.assemble.writing.output import OutputFolder
 from packager.assemble.writing.pack import Packer, stored
 from packager.assemble.writing.readme import README_NAME, has_own_readme, readme_text
@@ -95,10 +96,10 @@ class ReleaseWriter:
         offline = offline_plan(plan, dependencies, release.helpers, hashes)
         self._write_archive(offline, release, everything)
 
-    def write_manifest(self, plan: Plan, *others: Plan) -> None:
+    def write_manifest(self, plan: Plan, *others: Plan, origins: Origins | None = None) -> None:
         path = self._stage(MANIFEST_NAME)
         with path.open("w", encoding="utf-8", newline="") as stream:
-            stream.writelines(manifest_lines(plan, self.digests, others))
+            stream.writelines(manifest_lines(plan, self.digests, others, origins))
         self.digests[MANIFEST_NAME] = digest_of(DiskFile(str(path), 0).chunks())[0]
 
     def _written(self, wheels: Mapping[str, Digest]) -> list[_Finished]:
