@@ -30,13 +30,16 @@ def print_difference(difference: Difference) -> None:
     _print_wheels(difference.wheels)
     requirements = [(r.wheel, r.old or "-", r.new or "-") for r in difference.requirements]
     _print_some(("Wheel", "Old requirement", "New requirement"), requirements, _MOST_REQUIREMENTS)
-    _print_files(difference.files)
+    files = [change for change in difference.files if not change.generated]
+    _print_files(files)
     _print_binaries(difference.binaries)
     _print_coverage(difference.coverage)
     print_findings(difference.findings)
-    counts = Counter(change.status for change in difference.files)
+    counts = Counter(change.status for change in files)
     tally = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status])
-    print(f"Files: {tally or 'none changed'}. {count_findings(difference.findings)}.")
+    generated = len(difference.files) - len(files)
+    aside = f", not counting {counted(generated, 'generated file')}" if generated else ""
+    print(f"Files: {tally or 'none changed'}{aside}. {count_findings(difference.findings)}.")
 
 
 def _status(part: ZipDifference) -> str:

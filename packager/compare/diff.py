@@ -8,7 +8,7 @@ from pathlib import Path
 from packager.audit.wording import listed
 from packager.compare.binaries import BinaryChange, binary_changes, pair_binaries, removed_exports
 from packager.compare.files import FileChange, changed_owners, file_changes, pair_files
-from packager.compare.gpus import CoverageChange, coverage_changes, dropped_targets, unlisted_targets
+from packager.compare.gpus import CoverageChange, coverage_changes, losses, unlisted_targets
 from packager.compare.side import Side, read_side
 from packager.compare.wheels import (
     RequirementChange,
@@ -20,6 +20,7 @@ from packager.compare.wheels import (
 )
 from packager.compare.zips import dropped_zips, operands, predecessor
 from packager.findings import Finding
+from packager.gpus import briefly
 from packager.grouping import grouped
 from packager.progress import SILENT, Progress
 
@@ -36,6 +37,8 @@ class Difference:
     coverage: tuple[CoverageChange, ...]
     parts: tuple["ZipDifference", ...] = ()
     """If a side has several zips: one for each. The other fields then hold each of their changes once."""
+    dropped: tuple[str, ...] = ()
+    """The GPUs for which `target-dropped` is an error."""
 
     @property
     def is_identical(self) -> bool:
@@ -99,7 +102,8 @@ def diff(
         name: tuple(dict.fromkeys(row for one in differences.values() for row in getattr(one, name)))
         for name in _LISTS
     }
-    return Difference((*findings, *dropped_zips(olds, news)), **changes, parts=tuple(parts))
+    dropped = briefly({gpu for one in differences.values() for gpu in one.dropped})
+    return Difference((*findings, *dropped_zips(olds, news)), **changes, parts=tuple(parts), dropped=dropped)
 
 
 def _diff_paths(old: Path, new: Path, progress: Progress) -> Difference:
@@ -117,16 +121,16 @@ def _compare(old: Side, new: Side) -> Difference:
         *changed_owners(old.wheels.image, new.wheels.image),
         *unlisted_targets(old.wheels, new.wheels),
     ]
-    files, binaries, coverage = [], [], []
+    files, binaries, coverage, dropped = [], [], [], set()
     for before, after in ((old.wheels, new.wheels), (old.loose, new.loose)):
         if before and after:
             paired = pair_files(before.image, after.image, wheels)
             libraries = pair_binaries(paired)
-            findings += (
-                *dropped_targets(before, after, libraries),
-                *removed_exports(libraries, before, after),
-            )
-            files += file_changes(paired)
+            for finding, gpus in losses(before, after, libraries):
+                findings.append(finding)
+                dropped |= gpus
+            findings += removed_exports(libraries, before, after)
+            files += file_changes(paired, old.generated | new.generated)
             binaries += binary_changes(libraries)
             coverage += coverage_changes(before, after)
     return Difference(
@@ -136,4 +140,5 @@ def _compare(old: Side, new: Side) -> Difference:
         files=tuple(files),
         binaries=tuple(binaries),
         coverage=tuple(coverage),
+        dropped=briefly(dropped),
     )

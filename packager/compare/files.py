@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 
 from packager.audit.gpu_files import shown
 from packager.audit.image import InstalledFile, InstallImage, Wheel
@@ -33,6 +33,8 @@ class FileChange:
     """Only for a file that was renamed."""
     executable: bool | None = None
     """Only where the execute bit changed: whether the file has it now."""
+    generated: bool = False
+    """Whether a tool wrote it from the other files, so that it only repeats their changes."""
 
 
 def pair_files(old: InstallImage, new: InstallImage, wheels: Pairing[Wheel]) -> Pairing[InstalledFile]:
@@ -59,13 +61,20 @@ def lasting_name(path: str) -> str:
     return _LIBRARY_VERSION.sub("", _PYTHON_TAG.sub("", without_hash(path))).lower()
 
 
-def file_changes(files: Pairing[InstalledFile]) -> list[FileChange]:
+def file_changes(files: Pairing[InstalledFile], generated: Container[str] = ()) -> list[FileChange]:
+    """`generated` has the files beside the wheels that packager wrote."""
     changes = [FileChange("added", f.wheel.owner, shown(f.path), None, f.member.size) for f in files.added]
     changes += [
         FileChange("removed", f.wheel.owner, shown(f.path), f.member.size, None) for f in files.removed
     ]
     changes += filter(None, (_change(*pair) for pair in files.pairs))
-    return sorted(changes, key=lambda change: (change.wheel or "", change.path))
+    marked = (
+        replace(
+            change, generated=".dist-info/sboms/" in change.path if change.wheel else change.path in generated
+        )
+        for change in changes
+    )
+    return sorted(marked, key=lambda change: (change.wheel or "", change.path))
 
 
 def changed_owners(old: InstallImage, new: InstallImage) -> Iterator[Finding]:

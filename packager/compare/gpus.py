@@ -51,7 +51,16 @@ def coverage_changes(old: Installation, new: Installation) -> list[CoverageChang
 def dropped_targets(
     old: Installation, new: Installation, binaries: Pairing[InstalledFile]
 ) -> Iterator[Finding]:
-    """A GPU counts as served when every component has code for it, as in the audit."""
+    return (finding for finding, _ in losses(old, new, binaries))
+
+
+def losses(
+    old: Installation, new: Installation, binaries: Pairing[InstalledFile]
+) -> Iterator[tuple[Finding, set[str]]]:
+    """Each finding, with the GPUs that make it an error.
+
+    A GPU counts as served when every component has code for it, as in the audit.
+    """
     gpus = _candidates(old, new)
     before, after = _served_by(old.components, gpus), _served_by(new.components, gpus)
     if cause := _emptied(old, new, binaries):
@@ -63,15 +72,15 @@ def dropped_targets(
     lost = before - after
     promised = lost & declared if declared else lost
     if promised:
-        yield _dropped("error", promised, cause, old, new)
+        yield _dropped("error", promised, cause, old, new), promised
     if unpromised := set(briefly(lost)) - promised:
-        yield _dropped("warning", unpromised, cause, old, new)
-    yield from _thinned(old, new, after, declared)
+        yield _dropped("warning", unpromised, cause, old, new), set()
+    yield from ((finding, set()) for finding in _thinned(old, new, after, declared))
     # Without a GPU's data a release still runs whatever does not need it, and now that goes too.
     was, now = ([part for part in side.components if not part.is_data] for side in (old, new))
     rest = _served_by(was, gpus) - _served_by(now, gpus) - lost
     if lacking := _lacking(now, rest):
-        yield Finding(
+        finding = Finding(
             _CODE,
             "error" if rest & declared else "warning",
             f"{listed(component.name for component in lacking)} lost the code for {_named(rest, old)}\n"
@@ -79,6 +88,7 @@ def dropped_targets(
             _hint(rest),
             lacking[0].wheel,
         )
+        yield finding, rest & declared
 
 
 def unlisted_targets(old: Installation, new: Installation) -> Iterator[Finding]:

@@ -1,11 +1,14 @@
 """One of the two releases, read as the audit reads it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packager.assemble.offline import requirement_files
 from packager.assemble.scan import digest_of
 from packager.assemble.wheels.sbom import SBOM_NAME
+from packager.assemble.writing.readme import README_NAME, readme_title
+from packager.assemble.writing.write import generated_names
 from packager.audit.archive import read_wheel
 from packager.audit.coverage import Component
 from packager.audit.gather import Gatherer
@@ -15,7 +18,7 @@ from packager.audit.run import audit_image
 from packager.errors import InputError
 from packager.grouping import grouped
 from packager.progress import Progress
-from packager.recipe.info import RELEASE_INFO_NAME, Policy
+from packager.recipe.info import RELEASE_INFO_NAME, Policy, ReleaseInfo
 from packager.sources.tree import read_tree
 from packager.wheelfile.names import misnamed
 
@@ -38,6 +41,8 @@ class Side:
     loose: Installation | None
     """None for bare wheels, which have no place for other files."""
     hashes: Mapping[Wheel, str]
+    generated: frozenset[str] = frozenset()
+    """The files beside the wheels that packager wrote."""
 
 
 def read_side(path: Path, scratch: Path, progress: Progress) -> Side:
@@ -68,7 +73,17 @@ def read_side(path: Path, scratch: Path, progress: Progress) -> Side:
         Installation(image, policy, tuple(component for component in components if component.wheel)),
         beside if loose or is_zip or release else None,
         {wheel: gatherer.sha256(wheel.filename) for wheel in wheels},
+        frozenset(_generated(release, loose) if release else ()),
     )
+
+
+def _generated(release: ReleaseInfo, files: Sequence[Member]) -> Iterator[str]:
+    """A recipe's own README takes the generated one's place."""
+    names = generated_names(release, release.with_dependencies)
+    yield from (name for name in names if name != README_NAME)
+    yield from requirement_files(release.wheels).values() if release.with_dependencies else ()
+    title = readme_title(release).encode()
+    yield from (file.name for file in files if file.name == README_NAME and file.read(len(title)) == title)
 
 
 def _check_one_version_each(wheels: Iterable[Wheel], path: Path) -> None:

@@ -24,9 +24,13 @@ def readme_text(info: ReleaseInfo, paths: Collection[str]) -> str:
     return "\n\n".join(_paragraphs(info, paths)) + "\n"
 
 
-def _paragraphs(info: ReleaseInfo, paths: Collection[str]) -> Iterator[str]:
+def readme_title(info: ReleaseInfo) -> str:
     provider = f"{info.policy.provider.name} " if info.policy.provider else ""
-    yield f"The {provider}execution provider {info.version}, for Python {info.python} on {info.platform}"
+    return f"The {provider}execution provider {info.version}, for Python {info.python} on {info.platform}"
+
+
+def _paragraphs(info: ReleaseInfo, paths: Collection[str]) -> Iterator[str]:
+    yield readme_title(info)
     if info.sample:
         yield "This is a stand-in, built on packager's sample payload. It uses no GPU."
     if info.policy.targets:
