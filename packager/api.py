@@ -30,6 +30,7 @@ from packager.plugins import Hook, provided_with_origin
 from packager.progress import SILENT, Progress
 from packager.publish import publishers
 from packager.publish.run import PublishResult, publish
+from packager.publish.yank import YankResult, yank
 from packager.recipe.locate import find_recipe
 from packager.repair import run as repair_run
 from packager.repair.request import RepairRequest
@@ -40,8 +41,8 @@ from packager.sources import kinds
 __all__ = [
     "BuildResult", "CheckError", "Difference", "Draft", "Explanation", "Finding", "InputError", "LockResult",
     "MachineError", "Outcome", "PackagerError", "Plugin", "Progress", "PublishResult", "RepairResult",
-    "Report", "audit", "build", "diff", "find_recipe", "has_errors", "init", "lock", "matrix", "plugins",
-    "publish", "repair", "report", "sample", "verify", "why",
+    "Report", "YankResult", "audit", "build", "diff", "find_recipe", "has_errors", "init", "lock", "matrix",
+    "plugins", "publish", "repair", "report", "sample", "verify", "why", "yank",
 ]  # fmt: skip
 
 _BUILT_IN: dict[Hook, tuple[ModuleType, ...]] = {
@@ -106,13 +107,14 @@ def verify(
     dependencies: Sequence[Path] = (),
     lock_file: Path | None = None,
     offline: bool = False,
+    sign: Path | None = None,
     progress: Progress = SILENT,
 ) -> Outcome:
     """Run a release on this machine, or on the hosts in `lab`. A failed run is returned, not raised."""
     first, *others = as_paths(archive)
     request = Request(
         first, models, image, target, python, wine, lab, again, suite, baselines, evidence,
-        references or {}, software_gpu, dependencies, lock_file, offline, others,
+        references or {}, software_gpu, dependencies, lock_file, offline, others, sign,
     )  # fmt: skip
     return lab_verify.verify(request, progress)
 

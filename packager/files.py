@@ -1,5 +1,6 @@
 """Reading files as people save them, and writing them so that no half-written one has a final name."""
 
+import errno
 import hashlib
 import json
 import os
@@ -56,20 +57,52 @@ def sha256_of(path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, and take its name only when the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """Write beside `path`, and take its name only when the block ends without an error.
+
+    What is `durable` is on the disk before it has that name, and keeps the name through a power cut.
+    """
+    (make_durable_folder if durable else _make_folder)(path.parent)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as stream:
             yield stream
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
         os.replace(partial, path)
+        if durable:
+            flush_folder(path.parent)
     except OSError as error:
         if error.filename == str(partial):  # That name would mean nothing to the user.
             error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def make_durable_folder(folder: Path) -> None:
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    _make_folder(folder)
+    for path in created:
+        flush_folder(path.parent)
+
+
+def flush_folder(folder: Path) -> None:
+    """Windows cannot open a folder, and some network file systems cannot flush one."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 @contextmanager
@@ -81,7 +114,7 @@ def holding_folder(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     path = folder / FOLDER_LOCK_NAME
     lock = FileLock(path)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_durable_folder(folder)
         lock.acquire(blocking=False)
     except Timeout:
         say(f"Waiting for another packager to finish with {display_path(folder)}")
@@ -116,8 +149,8 @@ def write_chunks(path: Path, chunks: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    with replacing(path) as stream:
+def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
+    with replacing(path, durable=durable) as stream:
         stream.write(data)
 
 
@@ -125,3 +158,19 @@ def display_path(path: Path) -> str:
     """The path as the user would type it: relative where it lies below the working folder."""
     resolved, here = Path(os.path.abspath(path)), Path.cwd()
     return str(resolved.relative_to(here) if resolved.is_relative_to(here) else resolved)
+
+
+@contextmanager
+def undone_on_failure(paths: Iterable[Path]) -> Iterator[None]:
+    """Those that exist are kept in memory, so they must be small."""
+    before = {path: path.read_bytes() if path.is_file() else None for path in paths}
+    try:
+        yield
+    except BaseException:
+        for path, data in reversed(before.items()):
+            with suppress(OSError):
+                if data is None:
+                    path.unlink()
+                elif not path.exists() or path.read_bytes() != data:
+                    write_atomically(path, data, durable=True)
+        raise

@@ -16,13 +16,14 @@ from packager.lab.job import Job
 from packager.lab.transports.transport import Transport, TransportError
 from packager.plugins import hookimpl
 from packager.progress import Progress
-from packager.publish.publication import Publisher, PublishRequest, Upload
+from packager.publish.publication import Asset, Earlier, Mark, Publisher, PublishRequest, Upload, YankRequest
 from packager.recipe.info import Policy, Target
 from packager.sources.kinds import SourceKind, SourceRequest
 
 __all__ = [
-    "Bundles", "CheckError", "Component", "ElfSection", "Finding", "FormatError", "GpuFacts", "Host",
-    "InputError", "InstallImage", "InstalledFile", "Job", "MachineError", "PayloadKind", "Policy", "Progress",
-    "PublishRequest", "Publisher", "Rule", "Runtime", "Section", "SourceKind", "SourceRequest", "Target",
-    "Transport", "TransportError", "Upload", "Vendor", "View", "Wheel", "hookimpl",
+    "Asset", "Bundles", "CheckError", "Component", "Earlier", "ElfSection", "Finding", "FormatError",
+    "GpuFacts", "Host", "InputError", "InstallImage", "InstalledFile", "Job", "MachineError", "Mark",
+    "PayloadKind", "Policy", "Progress", "PublishRequest", "Publisher", "Rule", "Runtime", "Section",
+    "SourceKind", "SourceRequest", "Target", "Transport", "TransportError", "Upload", "Vendor", "View",
+    "Wheel", "YankRequest", "hookimpl",
 ]  # fmt: skip

@@ -20,19 +20,21 @@ def run_tool(
     env: Mapping[str, str] | None = None,
     timeout: float = 1800,
     check: bool = True,
+    stdin: Path | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run `command` with no shell and capture its output. `doing` completes the words "could not ..."."""
     try:
-        result = subprocess.run(
-            [os.fspath(word) for word in command],
-            cwd=cwd,
-            env={**(os.environ if env is None else env), "PYTHONIOENCODING": "utf-8"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-        )
+        with open(stdin or os.devnull, "rb") as source:
+            result = subprocess.run(
+                [os.fspath(word) for word in command],
+                cwd=cwd,
+                env={**(os.environ if env is None else env), "PYTHONIOENCODING": "utf-8"},
+                stdin=source,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout,
+            )
     except subprocess.TimeoutExpired as error:
         raise MachineError(f"could not {doing}: no answer in {timeout:.0f} s", hint) from error
     except OSError as error:

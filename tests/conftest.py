@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.cli import run_packager, sample_built_once
 
-pytest_plugins = ["tests.support.wine"]
+pytest_plugins = ["tests.support.wine", "tests.support.keys"]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # readline exports these to pytest's workers.

@@ -51,4 +51,4 @@ def _dependency_infos(
     by_gpu = {arch: installed_on(arch) for arch in requirement_files(plan.wheel_infos)}
     for wheel in fetched:
         archs = () if wheel in everywhere else tuple(arch for arch in by_gpu if wheel in by_gpu[arch])
-        yield plain_info(wheel.filename).model_copy(update={"archs": archs})
+        yield plain_info(wheel.filename).model_copy(update={"archs": archs, "upload": False})

@@ -24,6 +24,7 @@ COMMANDS = {
     "report": "merge the evidence from many machines into one report",
     "matrix": "print a GitHub Actions job matrix with one job a target",
     "publish": "ship a release's verified archives, byte for byte",
+    "yank": "withdraw a published version, or bring it back",
     "lock": "pin a release's sources and Python dependencies by hash",
     "diff": "compare two releases",
     "init": "draft a recipe from a payload folder, a wheel or a release zip",

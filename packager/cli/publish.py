@@ -15,12 +15,19 @@ EXAMPLES = (
     "packager publish hipep_0.5.1_windows_python.zip --to github:ROCm/hip-ep --dry-run",
     'packager publish hipep_0.5.1_windows_python.zip --to dir:site --waive gpt2="No such machine yet"',
     "packager publish wheelhouse/windows wheelhouse/linux --to dir:site",
+    "packager publish wheelhouse/0.5.1 --to dir:site --trust allowed_signers --sign ~/.ssh/id_ed25519",
+    "packager publish wheelhouse/0.5.1 --to pypi:",
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_archives(parser)
-    parser.add_argument("--to", metavar="DESTINATION", required=True, help="github:OWNER/REPO or dir:PATH")
+    parser.add_argument(
+        "--to",
+        metavar="DESTINATION",
+        required=True,
+        help="dir:PATH, github:OWNER/REPO, index:URL, pypi: or testpypi:",
+    )
     parser.add_argument(
         "--evidence",
         metavar="DIR",
@@ -35,8 +42,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=named_value,
         action="append",
         default=[],
-        help="publish without that target's evidence; the notes give the reason",
+        help="publish without that target's evidence, or though it is dropped; the notes give the reason",
     )
+    for flag, metavar, text in (
+        ("--sign", "KEY", "sign the checksums of all that is published with this OpenSSH key"),
+        ("--trust", "FILE", "an allowed_signers file; only evidence that one of them signed opens the gate"),
+        ("--previous", "PATH", "compare with this zip, or folder of zips, and not with the destination's"),
+    ):
+        parser.add_argument(flag, metavar=metavar, type=typed_path, help=text)
     parser.add_argument(
         "--dry-run", action="store_true", help="show the verdict and the uploads, but send nothing"
     )
@@ -53,6 +66,9 @@ def run(args: argparse.Namespace) -> int:
         evidence=args.evidence,
         waivers=dict(args.waive),
         dry_run=args.dry_run,
+        sign=args.sign,
+        trust=args.trust,
+        previous=args.previous,
         progress=stderr_progress(args.quiet),
     )
     gate = result.gate
@@ -85,7 +101,13 @@ def _fields(gate: "Gate") -> dict[str, object]:
         }
         for t in gate.verdict.conditions
     ]
-    return {"sha256": gate.verdict.archive.sha256, "targets": targets}
+    accepted = [{"loss": loss, "reason": reason} for loss, reason in gate.accepted.items()]
+    return {
+        "sha256": gate.verdict.archive.sha256,
+        "targets": targets,
+        "previous": gate.previous,
+        "accepted": accepted,
+    }
 
 
 def _rows(gate: "Gate") -> Iterator[tuple[str, ...]]:
@@ -102,6 +124,7 @@ def _rows(gate: "Gate") -> Iterator[tuple[str, ...]]:
 
 def _print(result: "PublishResult", destination: str) -> None:
     from packager.cli.output import format_size, print_findings, print_table, printable
+    from packager.sources.download import shown_url
 
     gate = result.gate
     print_findings(gate.findings)
@@ -115,7 +138,11 @@ def _print(result: "PublishResult", destination: str) -> None:
         if table:
             print_table(header, table, right)
             print()
+    for previous, accepted in ((part.previous, part.accepted) for part in gate.each if part.previous):
+        print(printable(f"Compared with {previous}."))
+        for loss, reason in accepted.items():
+            print(printable(f"  Waived: {loss} ({reason})"))
     if result.published:
-        print(printable(f"Published to {destination}."))
+        print(printable(f"Published to {shown_url(destination)}."))
     else:
         print(f"The gate is {'open' if gate.is_open else 'closed'}. Nothing was published.")

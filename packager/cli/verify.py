@@ -63,6 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--suite", metavar="NAME_OR_FILE", help="what to run (default: the suite that the release requires)")
     add("--baseline", metavar="PATH", type=Path, action="append", default=[], help="evidence to compare with")
     add("--evidence", metavar="DIR", type=Path, help="where results go (default: evidence/ beside the zip)")
+    add("--sign", metavar="KEY", type=typed_path, help="sign the evidence with this OpenSSH key")
 
 
 def run(args: argparse.Namespace) -> int:

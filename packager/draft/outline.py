@@ -126,6 +126,7 @@ class Outline:
             "helpers": (release and list(map(literal, release.helpers))) or None,
             "indexes": (release and release.indexes) or None,
             "suite": learned.suite,
+            "signers": (release and list(map(literal, release.signers))) or None,
             "max_wheel_size": self.policy.max_wheel_bytes,
         }
         remarks = {"platform": "" if platform else "Nothing in the files ties them to a platform."}

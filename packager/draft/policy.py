@@ -11,7 +11,7 @@ from packager.draft.document import Table, key, one_line
 from packager.findings import Finding
 from packager.gpus import briefly, gpus_built_for, is_driver_library
 from packager.grouping import grouped
-from packager.recipe.info import Policy, Waiver
+from packager.recipe.info import UNREVIEWED, Policy, Waiver
 from packager.recipe.strict import Strict
 
 _MOST_SINGLE_WAIVERS = 3
@@ -55,7 +55,7 @@ def waivers_for(findings: Iterable[Finding]) -> dict[Waiver, str]:
         else:
             places = {_common_pattern(list(by_path)): group[0]}
         for path, finding in places.items():
-            waiver = Waiver(code=code, wheel=wheel, path=path or None, reason="TODO: not reviewed")
+            waiver = Waiver(code=code, wheel=wheel, path=path or None, reason=f"TODO: {UNREVIEWED}")
             waivers[waiver] = one_line(finding.message.partition("\n")[0])
     return waivers
 

@@ -23,7 +23,7 @@ def standing_failures(archive: Subject, runs: Sequence[Evidence]) -> list[Eviden
 def _succeeds(passed: Evidence, failed: Evidence) -> bool:
     """Whether it ran later, in the same place. A run that ended before it saw its GPU has only a host."""
     return (
-        passed.machine.host == failed.machine.host
+        passed.machine.is_host(failed.machine.host)
         and (passed.target == failed.target or not failed.machine.is_target)
         and (failed.kind, passed.kind) != ("hardware", "rehearsal")
         and failed.finished < passed.finished <= datetime.now(UTC)

@@ -4,13 +4,15 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from packager.errors import InputError
 from packager.evidence.model import Evidence
+from packager.evidence.signing import SIGNATURE_SUFFIX
 from packager.files import display_path, read_text, write_atomically
 from packager.recipe.strict import parse_stored, validate_stored
 
@@ -24,14 +26,31 @@ def default_evidence_folder(archive: Path) -> Path:
     return archive.parent / "evidence"
 
 
+@dataclass(frozen=True)
+class EvidenceFile:
+    path: Path
+    run: Evidence
+    data: bytes
+    """The text that was parsed, in UTF-8 with LF line ends, as it was written and signed."""
+    signature: bytes | None = None
+
+    @classmethod
+    def of(cls, run: Evidence, folder: Path = Path()) -> Self:
+        """Every run gets a name of its own, so none replaces another, here or when folders are merged."""
+        data = json.dumps(run.to_json(), indent=1).encode() + b"\n"
+        target = re.sub(r"[^a-z0-9-]+", "_", run.target)[:60]
+        stamp = f"{run.finished.astimezone(UTC):%Y%m%dT%H%M%SZ}-{hashlib.sha256(data).hexdigest()[:6]}"
+        return cls(folder / f"{target}.{run.kind}.{stamp}.json", run, data)
+
+
+def signature_path(path: Path) -> Path:
+    return path.with_name(path.name + SIGNATURE_SUFFIX)
+
+
 def save_evidence(evidence: Evidence, folder: Path) -> Path:
-    """Every run gets a file of its own, so none replaces another, here or when folders are merged."""
-    data = json.dumps(evidence.to_json(), indent=1).encode() + b"\n"
-    target = re.sub(r"[^a-z0-9-]+", "_", evidence.target)[:60]
-    stamp = f"{evidence.finished.astimezone(UTC):%Y%m%dT%H%M%SZ}-{hashlib.sha256(data).hexdigest()[:6]}"
-    path = folder / f"{target}.{evidence.kind}.{stamp}.json"
-    write_atomically(path, data)
-    return path
+    file = EvidenceFile.of(evidence, folder)
+    write_atomically(file.path, file.data, durable=True)
+    return file.path
 
 
 def load_evidence(*places: Path) -> tuple[Evidence, ...]:
@@ -39,20 +58,37 @@ def load_evidence(*places: Path) -> tuple[Evidence, ...]:
 
     Other JSON in a folder is passed over. A damaged file is an InputError, since it may record a failure.
     """
-    found: dict[str, Evidence] = {}
+    return distinct_runs(evidence_files(*places))
+
+
+def evidence_files(*places: Path) -> Iterator[EvidenceFile]:
     for place in places:
         for path in [place] if place.is_file() else sorted(_files_below(place)):
-            if evidence := _read(path):
-                found[evidence.model_dump_json()] = evidence
+            text = read_text(path, MAX_EVIDENCE_BYTES)
+            if run := _parse(text, path):
+                yield EvidenceFile(path, run, text.encode(), _signature_of(path))
             elif path == place:
                 raise InputError(f"{display_path(path)} is not evidence", "`packager verify` writes it")
+
+
+def distinct_runs(files: Iterable[EvidenceFile]) -> tuple[Evidence, ...]:
+    found = {file.run.model_dump_json(): file.run for file in files}
     return tuple(sorted(found.values(), key=lambda evidence: evidence.finished))
 
 
 def evidence_beside(*archives: Path) -> tuple[Evidence, ...]:
-    """What lies in the default place, of a link's target too."""
+    return load_evidence(*folders_beside(*archives))
+
+
+def folders_beside(*archives: Path) -> list[Path]:
+    """The default place, of a link's target too."""
     paths = (*archives, *(archive.resolve() for archive in archives))
-    return load_evidence(*dict.fromkeys(map(default_evidence_folder, paths)))
+    return list(dict.fromkeys(map(default_evidence_folder, paths)))
+
+
+def _signature_of(path: Path) -> bytes | None:
+    signature = signature_path(path)
+    return read_text(signature).strip().encode() + b"\n" if signature.is_file() else None
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
@@ -76,9 +112,9 @@ def _files_below(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _read(path: Path) -> Evidence | None:
+def _parse(text: str, path: Path) -> Evidence | None:
     shown = display_path(path)
-    fields = parse_stored(read_text(path, MAX_EVIDENCE_BYTES), shown, _HINT)
+    fields = parse_stored(text, shown, _HINT)
     if not (
         _EVIDENCE_NAME.search(path.name)
         or {"schema", "target", "archive"} <= fields.keys()

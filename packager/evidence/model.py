@@ -1,5 +1,7 @@
 """Evidence: what one machine observed when it installed and ran one archive."""
 
+import hashlib
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, StringConstraints
@@ -71,6 +73,12 @@ class Gpu(Strict):
     arch: str | None = None
 
 
+def host_alias(name: str) -> str:
+    """What stands for a host's name that is kept private. An alias is its own alias."""
+    is_alias = re.fullmatch("host-[0-9a-f]{8}", name)
+    return name if is_alias else f"host-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
 class Machine(Strict):
     host: str
     os: str = ""
@@ -86,6 +94,9 @@ class Machine(Strict):
     arch_override: str | None = None
     software: str | None = None
     """The software adapter that the provider was seen to use."""
+
+    def is_host(self, name: str) -> bool:
+        return host_alias(self.host) == host_alias(name)
 
 
 class Model(Strict):

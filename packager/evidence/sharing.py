@@ -27,6 +27,7 @@ _SETTINGS = {
     "suite",
     "required_suite",
     "launcher",
+    "signers",
 }
 
 

@@ -145,7 +145,7 @@ def _find_baseline(
 
     comparable = [old for old in baselines if old.status == "passed" and identity(old) == identity(run)]
     comparable = [old for old in comparable if _on_one_system(old, run)]
-    comparable.sort(key=lambda old: (old.machine.host == run.machine.host, old.finished), reverse=True)
+    comparable.sort(key=lambda old: (old.machine.is_host(run.machine.host), old.finished), reverse=True)
     for old in comparable:
         for check in old.checks:
             if (check.step, check.model, check.benchmark) == ("speed", ran.model, ran.benchmark):

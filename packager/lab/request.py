@@ -47,6 +47,7 @@ class Request:
     offline: bool = False
     others: Sequence[Path] = ()
     """Further zips and folders of the same version."""
+    sign: Path | None = None
 
     def __post_init__(self) -> None:
         local: dict[str, object] = {

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from packager.cache.upkeep import using_cache
 from packager.errors import InputError, MachineError, suggest
-from packager.evidence.files import evidence_beside, load_evidence, save_evidence
+from packager.evidence.files import distinct_runs, evidence_beside, evidence_files, load_evidence
 from packager.evidence.model import Evidence, Subject
 from packager.evidence.outcome import Outcome
 from packager.evidence.sharing import judge_set
+from packager.evidence.signing import Signer
 from packager.evidence.speed import judge_speed
 from packager.evidence.verdict import Verdict
 from packager.files import display_path, write_atomically
@@ -22,6 +23,7 @@ from packager.lab.assignments import Assignment, assign
 from packager.lab.dependencies import Supply
 from packager.lab.hosts import Host
 from packager.lab.job import Job, LargeFile, prepare_job
+from packager.lab.keeper import Keeper, is_signed_by, warn_of_other_signers
 from packager.lab.recorder import Recorder
 from packager.lab.request import Request
 from packager.lab.transports import local, ssh
@@ -47,13 +49,16 @@ def verify(request: Request, progress: Progress = SILENT) -> Outcome:
 
 def _verify(request: Request, progress: Progress) -> Outcome:
     archives = open_archives([request.archive, *request.others])
+    signer = Signer.of(request.sign) if request.sign else None
+    warn_of_other_signers(archives.values(), signer, progress)
     assignments, baselines = assign(request, archives, progress), request.read_baselines()
     transports = _transports_for([one.host for one in assignments])
     subjects = list({one.subject.sha256: one.subject for one in assignments}.values())
     folders = list(dict.fromkeys(one.request.folder for one in assignments))
     for folder in folders:
         _check_writable(folder)
-    earlier = grouped((run.archive.sha256, run) for run in load_evidence(*folders))
+    files = list(evidence_files(*folders))
+    earlier = grouped((run.archive.sha256, run) for run in distinct_runs(files))
     beside = evidence_beside(*archives)
 
     def label(one: Assignment) -> str:
@@ -61,12 +66,14 @@ def _verify(request: Request, progress: Progress) -> Outcome:
 
     runs: dict[int, Evidence] = {}
     for index, one in enumerate(assignments if request.lab and not request.again else ()):
-        own = earlier.get(one.subject.sha256, [])
-        if kept := _earlier_pass(one.host, one.subject, one.suite, own, baselines):
+        kept = _earlier_pass(one.host, one.subject, one.suite, earlier.get(one.subject.sha256, []), baselines)
+        # Anyone may have put an unsigned pass there, so it is run again and never signed as it is.
+        if kept and (not signer or is_signed_by(signer, kept, files)):
             progress.say(f"{label(one)}: already passed; --again runs it anyway")
             runs[index] = kept
     waiting = {index: one for index, one in enumerate(assignments) if index not in runs}
     jobs = _jobs_for(waiting.values(), progress)
+    faults: list[MachineError | None] = []
 
     async def run_in_turn(indexes: Sequence[int]) -> None:
         for index in indexes:
@@ -74,13 +81,14 @@ def _verify(request: Request, progress: Progress) -> Outcome:
             if subjects[1:]:
                 progress.say(f"{label(one)}, with the suite `{one.suite.name}`")
             job = replace(jobs[one.subject.sha256], suite=one.suite)
-            keeper = _Keeper(one.request.folder, earlier.get(one.subject.sha256, []))
+            keeper = Keeper(one.request.folder, earlier.get(one.subject.sha256, []), one.request.archive)
             new_recorder = partial(
                 Recorder, one.host, one.subject, one.suite, baselines, progress, job.has_provider, keeper.save
             )
             runs[index] = keeper.save(
                 await _run_with_retries(transports[one.host.name], one.host, job, new_recorder, progress)
             )
+            faults.append(keeper.sign(runs[index], signer) if signer else None)
 
     async def run_all() -> None:
         by_host = grouped((one.host.name, index) for index, one in waiting.items())
@@ -93,7 +101,10 @@ def _verify(request: Request, progress: Progress) -> Outcome:
         if any((folder / REPORT_NAME).exists() for folder in folders):
             _report(subjects, folders, beside)
         raise
-    return Outcome.of(_report(subjects, folders, beside), [runs[index] for index in sorted(runs)], folders[0])
+    verdicts = _report(subjects, folders, beside)
+    if fault := next(filter(None, faults), None):
+        raise fault
+    return Outcome.of(verdicts, [runs[index] for index in sorted(runs)], folders[0])
 
 
 def _jobs_for(assignments: Iterable[Assignment], progress: Progress) -> dict[str, Job]:
@@ -115,22 +126,6 @@ def _report(
         write_atomically(folder / REPORT_NAME, html_report(*verdicts).encode())
         write_atomically(folder / JUNIT_NAME, junit_xml(*verdicts))
     return verdicts
-
-
-class _Keeper:
-    """Keeps one file for one run, from its first failure on, so that no interruption loses that."""
-
-    def __init__(self, folder: Path, earlier: Sequence[Evidence]) -> None:
-        self._folder, self._earlier = folder, earlier
-        self._file: Path | None = None
-
-    def save(self, evidence: Evidence) -> Evidence:
-        follows = tuple(run.finished for run in self._earlier if run.finished >= evidence.finished)
-        evidence = evidence.model_copy(update={"follows": follows})
-        outdated, self._file = self._file, save_evidence(evidence, self._folder)
-        if outdated and outdated != self._file:
-            outdated.unlink(missing_ok=True)
-        return evidence
 
 
 def _transports_for(hosts: Sequence[Host]) -> dict[str, Transport]:
@@ -157,13 +152,13 @@ def _earlier_pass(
 ) -> Evidence | None:
     """This host's last run of this archive and suite, if running it again would add nothing."""
     own = [run for run in earlier if host.target in (None, run.target)]
-    last = next((run for run in reversed(own) if run.machine.host == host.name and run.suite == suite), None)
+    last = next((run for run in reversed(own) if run.machine.is_host(host.name) and run.suite == suite), None)
     if last is None or last.status != "passed" or (last.kind == "rehearsal" and not subject.sample):
         return None
     if last.settings != host.fingerprint or last.finished > datetime.now(UTC):
         return None
     later = (run for run in own if run.finished > last.finished or last.finished in run.follows)
-    if any(run.status == "failed" and run.machine.host == host.name for run in later):
+    if any(run.status == "failed" and run.machine.is_host(host.name) for run in later):
         return None  # Only a later pass on this host clears its failure.
     speeds = [
         judge_speed(check, benchmark, last, baselines)

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packager.audit.wording import listed
 from packager.errors import PackagerError
-from packager.publish.publication import Asset, Publication, Publisher, PublishRequest, Upload
+from packager.files import display_path, write_atomically
+from packager.findings import Finding
+from packager.publish.publication import Asset, Publication, Publisher, PublishRequest, Upload, notes_asset
+
+_RECORD_FOLDER = "signed"
 
 
 def deliver(
     publisher: Publisher, request: PublishRequest, parts: Sequence[Publication]
 ) -> tuple[Upload, ...]:
     """`parts` has a publication for each zip. They go as one unless that would leave a zip out."""
-    if len(parts) == 1:
+    if len(parts) == 1 or publisher.is_index:
         return tuple(publisher.publish(request))
     planned = tuple(publisher.publish(replace(request, dry_run=True)))
     if _takes_all(request.publication, planned):
@@ -20,6 +25,16 @@ def deliver(
     # What it would refuse must show before the first zip goes out.
     planned = _in_turn(publisher, replace(request, dry_run=True), parts)
     return planned if request.dry_run else _in_turn(publisher, request, parts)
+
+
+def keep_record(publication: Publication, beside: Path, dry_run: bool) -> list[Finding]:
+    """A package index has no place for a signature, or for the files that it covers."""
+    folder = beside / _RECORD_FOLDER
+    for asset in () if dry_run else (*publication.attachments, notes_asset(publication)):
+        if asset not in publication.archives:
+            write_atomically(folder / asset.name, asset.path.read_bytes(), durable=True)
+    message = f"an index takes only wheels, so the signed checksums go to {display_path(folder)}"
+    return [Finding("signature-kept", "note", message, "put them where your users can fetch them")]
 
 
 def _takes_all(publication: Publication, planned: Sequence[Upload]) -> bool:

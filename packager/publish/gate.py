@@ -1,19 +1,16 @@
 """Decides whether a release's archives may be published."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from packager.errors import InputError, suggest
 from packager.evidence.verdict import TargetVerdict, Verdict
 from packager.findings import Finding, has_errors
 from packager.grouping import grouped
-from packager.lab.hosts import is_among
-from packager.recipe.info import ReleaseInfo, Target
+from packager.publish.publication import Publisher
+from packager.publish.publishers import known_publishers
+from packager.publish.waivers import by_target, share_out
+from packager.recipe.info import UNREVIEWED, ReleaseInfo
 from packager.recipe.suite import DEFAULT_SUITE
-from packager.recipe.values import target_key
-
-_TAKES_SAMPLES = "dir"
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,10 @@ class Gate:
     """The audit's and the gate's own."""
     parts: tuple["Gate", ...] = ()
     """Of several zips: each one's own. `verdict` and `waived` are then the first's."""
+    previous: str | None = None
+    """What the zip was compared with at the destination."""
+    accepted: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each loss against `previous` that was waived, by what is lost."""
 
     @property
     def each(self) -> tuple["Gate", ...]:
@@ -40,10 +41,10 @@ def decide_all(
     audit: Iterable[Finding],
     verdicts: Sequence[Verdict],
     waivers: Mapping[str, str],
-    publisher: str,
+    publisher: Publisher | str,
 ) -> Gate:
     """One gate, which any of the zips can close."""
-    shares = _share_out(waivers, verdicts)
+    shares = share_out(waivers, verdicts)
     if len(verdicts) == 1:
         return decide(infos[0], audit, verdicts[0], shares[0], publisher)
     parts = [
@@ -52,31 +53,6 @@ def decide_all(
     ]
     own = (replace(f, path=part.verdict.archive.name) for part in parts for f in part.findings)
     return replace(parts[0], findings=(*audit, *own), parts=tuple(parts))
-
-
-def _share_out(waivers: Mapping[str, str], verdicts: Sequence[Verdict]) -> list[dict[str, str]]:
-    """For each zip, its waivers. TARGET@WHERE is only for one Python, or for the zips of that name."""
-    shares: list[dict[str, str]] = [{} for _ in verdicts]
-    # The narrower waiver's reason wins.
-    for given, reason in sorted(waivers.items(), key=lambda item: "@" in item[0]):
-        word, _, where = given.partition("@")
-        chosen = {
-            index: verdict
-            for index, verdict in enumerate(verdicts)
-            if not where or where == verdict.archive.python or is_among(verdict.archive.name, [where])
-        }
-        if not chosen:
-            known = [word for v in verdicts for word in (v.archive.name, v.archive.python) if word]
-            raise InputError(
-                f"`{where}` is none of these zips or Pythons", suggest(where, known, "zips and Pythons")
-            )
-        targets = {judged.target.name: judged.target for v in chosen.values() for judged in v.conditions}
-        name, reason = next(_by_target({word: reason}, list(targets.values())))
-        having = {i: j.verified for i, v in chosen.items() for j in v.conditions if j.target.name == name}
-        # It is unused only if no zip needs it.
-        for index in [index for index, verified in having.items() if not verified] or having:
-            shares[index][name] = reason
-    return shares
 
 
 def wheel_collisions(infos: Mapping[str, ReleaseInfo]) -> Iterator[Finding]:
@@ -96,9 +72,13 @@ def wheel_collisions(infos: Mapping[str, ReleaseInfo]) -> Iterator[Finding]:
 
 
 def decide(
-    info: ReleaseInfo, audit: Iterable[Finding], verdict: Verdict, waivers: Mapping[str, str], publisher: str
+    info: ReleaseInfo,
+    audit: Iterable[Finding],
+    verdict: Verdict,
+    waivers: Mapping[str, str],
+    publisher: Publisher | str,
 ) -> Gate:
-    reasons = dict(_by_target(waivers, [judged.target for judged in verdict.conditions]))
+    reasons = dict(by_target(waivers, [judged.target for judged in verdict.conditions]))
     findings, waived = list(audit), {}
     for judged in verdict.conditions:
         name, label = judged.target.name, judged.target.label
@@ -121,10 +101,20 @@ def decide(
         findings.append(
             Finding("suite-unbound", "warning", message, "build it again, and it will hold the suite")
         )
-    if info.sample and publisher != _TAKES_SAMPLES:
-        message = "this archive was built on the stand-in payload, so it may go only to a folder"
-        findings.append(Finding("sample-refused", "error", message, f"use --to {_TAKES_SAMPLES}:PATH"))
+    findings += _unreviewed(info)
+    declared = known_publishers().get(publisher) if isinstance(publisher, str) else publisher
+    if info.sample and not (declared and declared.takes_samples):
+        message = "this archive was built on the stand-in payload, which that destination does not take"
+        findings.append(Finding("sample-refused", "error", message, "use --to dir:PATH"))
     return Gate(verdict, waived, tuple(findings))
+
+
+def _unreviewed(info: ReleaseInfo) -> Iterator[Finding]:
+    for waiver in info.policy.waivers:
+        if UNREVIEWED in waiver.reason.casefold():
+            message = f"the recipe's waiver of {waiver.code} is marked `{UNREVIEWED}`"
+            hint = "mend the fault, or give the waiver a `reason` that says why it does no harm; build again"
+            yield Finding("waiver-unreviewed", "error", message, hint, waiver.wheel, waiver.path)
 
 
 def _how_to_prove(judged: TargetVerdict, verdict: Verdict) -> str:
@@ -145,22 +135,3 @@ def _lost_runs(verdict: Verdict) -> Iterator[Finding]:
             yield Finding(
                 "run-unfinished", "warning", message, "run it again, in case the release was the cause"
             )
-
-
-def _by_target(waivers: Mapping[str, str], targets: Sequence[Target]) -> Iterator[tuple[str, str]]:
-    for word, reason in waivers.items():
-        key = target_key(word)
-        named = [target for target in targets if key == target.name]
-        named = named or [target for target in targets if key in (target_key(target.label), *target.archs)]
-        if len(named) != 1:
-            problem = "is more than one target" if named else "is not a target of this release"
-            raise InputError(
-                f"`{word}` {problem}", suggest(word, [t.name for t in named or targets], "targets")
-            )
-        if not reason.strip():
-            raise InputError(f"the waiver for {word} has no reason", "it is printed in the release notes")
-        if re.search("[\ud800-\udfff]", reason):
-            raise InputError(
-                f"the reason in the waiver for {word} is not UTF-8", "type it again in a UTF-8 terminal"
-            )
-        yield named[0].name, reason.strip()

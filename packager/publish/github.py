@@ -2,52 +2,90 @@
 
 import os
 import re
-import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
-from packager.errors import InputError, MachineError
+from packager.audit.wording import listed
+from packager.errors import CheckError, InputError, MachineError
 from packager.files import read_chunks
 from packager.plugins import hookimpl
-from packager.publish.publication import Asset, Publisher, PublishRequest, Upload, other_bytes_error
-from packager.sources.network import http_client
-
-if TYPE_CHECKING:
-    from packager.publish.github_api import GitHubApi
+from packager.publish.github_releases import (
+    Releases,
+    blaming_workflows,
+    check_repository,
+    earlier_zips,
+    is_commit,
+    releases_of,
+    yank_release,
+)
+from packager.publish.publication import (
+    Asset,
+    Publication,
+    Publisher,
+    PublishRequest,
+    Upload,
+    notes_asset,
+    other_bytes_error,
+)
+from packager.publish.record import Record
 
 MAX_ASSET_BYTES = (1 << 31) - 1
 
 _MAX_NOTES_CHARACTERS = 125_000
-_WAITS = (2.0, 8.0, 30.0)
-_TIMEOUT = 300
+_MOST_ASSETS = 1000
 _NOTES_BLOCK = re.compile(r"<!-- start packager (\S+) -->.*?(?:<!-- end packager \1 -->|\Z)", re.DOTALL)
 
 
 @hookimpl
 def packager_publishers() -> list[Publisher]:
-    return [Publisher("github", _publish)]
+    return [
+        Publisher(
+            "github", _publish, refusals=_refuse, earlier=earlier_zips, extras=_extras, yank=yank_release
+        )
+    ]
+
+
+def _extras(publication: Publication) -> list[Asset]:
+    """The release's text can be edited, so a signature covers a copy."""
+    return [notes_asset(publication)]
+
+
+def _refuse(request: PublishRequest) -> tuple[()]:
+    publication = request.publication
+    check_repository(request.location)
+    if large := [a for a in (publication.archive, *publication.attachments) if a.size > MAX_ASSET_BYTES]:
+        message = f"{large[0].name} has {large[0].size:,} bytes, and GitHub takes only files under 2 GiB"
+        raise InputError(message, "split the release, or publish it to a folder")
+    _check_room(publication.notes, len(publication.attachments) + 1)
+    return ()
+
+
+def _check_room(body: str, assets: int) -> None:
+    if len(body) > _MAX_NOTES_CHARACTERS:
+        raise InputError(f"the notes are longer than GitHub's limit of {_MAX_NOTES_CHARACTERS:,} characters")
+    if assets > _MOST_ASSETS:
+        raise InputError(f"the release would have {assets:,} files, and GitHub takes {_MOST_ASSETS:,}")
 
 
 def _publish(request: PublishRequest) -> list[Upload]:
+    _refuse(request)
     publication = request.publication
-    if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", request.location, re.ASCII):
-        raise InputError(f"`{request.location}` is not a repository", "write github:OWNER/REPO")
-    assets = (publication.archive, *publication.attachments)
-    if large := [asset for asset in assets if asset.size > MAX_ASSET_BYTES]:
-        message = f"{large[0].name} has {large[0].size:,} bytes, and GitHub takes only files under 2 GiB"
-        raise InputError(message, "split the release, or publish it to a folder")
-    if len(publication.notes) > _MAX_NOTES_CHARACTERS:
-        raise InputError(f"the notes are longer than GitHub's limit of {_MAX_NOTES_CHARACTERS:,} characters")
+    # The signature stays last, since it shows that the rest is there.
+    assets = [
+        publication.archive,
+        *(_extras(publication) if publication.is_signed else ()),
+        *publication.attachments,
+    ]
     if request.dry_run:
         return [Upload(asset.name, asset.size, "planned") for asset in assets]
 
-    from packager.publish.github_api import GitHubApi
+    from packager.publish.github_api import with_retries
 
-    with http_client(_TIMEOUT) as client:
-        release = _Release(GitHubApi(client, request.progress), request, assets)
+    with releases_of(request.location, request.progress) as releases:
+        release = _Release(releases, request, assets)
         try:
-            _with_retries(release, request)
+            assets = with_retries(release.bring_up_to_date, request.progress)
         except BaseException:
             if publication.further_archives:
                 release.withdraw()
@@ -55,81 +93,97 @@ def _publish(request: PublishRequest) -> list[Upload]:
     return [Upload(a.name, a.size, "uploaded" if a.name in release.uploaded else "present") for a in assets]
 
 
-def _with_retries(release: "_Release", request: PublishRequest) -> None:
-    from packager.publish.github_api import PassingError
-
-    for wait in (*_WAITS, None):
-        try:
-            release.bring_up_to_date()
-            return
-        except PassingError as error:
-            if wait is None:
-                raise MachineError(error.message, "publish again; it goes on where it stopped") from error
-            request.progress.say(f"{error.message}; trying again in {wait:g} s")
-            time.sleep(wait)
-
-
 class _Release:
     """Every step looks at what GitHub has first, so starting over is how it resumes."""
 
-    def __init__(self, api: "GitHubApi", request: PublishRequest, assets: tuple[Asset, ...]) -> None:
-        self._api, self._request, self._assets = api, request, assets
-        self._url = f"{api.root}/repos/{request.location}/releases"
+    def __init__(self, releases: Releases, request: PublishRequest, assets: list[Asset]) -> None:
+        self._releases, self._api, self._request, self._assets = releases, releases.api, request, assets
         self._tag = f"v{request.publication.version}"
+        self._label = f"the release {self._tag} of {request.location}"
         self.uploaded: set[str] = set()
         self._exposed: set[str] = set()
         """The assets that this run began to add to a release that was already public."""
 
-    def bring_up_to_date(self) -> None:
-        release = self._find() or self._create()
-        is_draft, url = release["draft"], f"{self._url}/{release['id']}"
-        listed = {
-            name: remote
-            for remote in self._api.pages(f"{url}/assets")
-            for name in (remote["label"], remote["name"])
-        }
-        whole = {
-            a.name: listed[a.name] for a in self._assets if listed.get(a.name, {}).get("state") == "uploaded"
-        }
-        different = [a for a in self._assets if a.name in whole and not self._matches(whole[a.name], a)]
-        if not is_draft and (taken := [asset.name for asset in different if asset.is_fixed]):
-            raise other_bytes_error(taken, f"the release {self._tag} of {self._request.location}")
-        # Nobody has seen a draft's assets, and the report of a withdrawn zip describes other bytes.
-        may_replace = is_draft or any(a.name not in whole for a in self._request.publication.archives)
-        for asset in self._assets:
-            if asset.name not in whole or (may_replace and asset in different):
-                if asset.name in listed:
-                    self._delete(listed[asset.name])
-                if not is_draft and asset.name not in whole:
-                    self._exposed.add(asset.name)
-                self._upload(release["upload_url"], asset)
-        body = self._with_notes(release["body"] or "", replace=is_draft)
-        if is_draft or body != release["body"]:
-            release = self._api.call("PATCH", url, json={"tag_name": self._tag, "body": body, "draft": False})
+    def bring_up_to_date(self) -> list[Asset]:
+        """Returns those that it then has."""
+        publication, release = self._request.publication, self._find() or self._create()
+        is_draft, there = release["draft"], self._assets_of(release)
+        whole = {name: remote for name, remote in there.items() if remote["state"] == "uploaded"}
+        # Nobody has seen a draft's assets.
+        record = Record(
+            publication, set(whole) - self._exposed - {a.name for a in publication.archives if is_draft}
+        )
+        assets = record.wanted(self._assets)
+        different = [a for a in assets if a.name in whole and not self._matches(whole[a.name], a)]
+        if not is_draft and (taken := [asset.name for asset in different if record.must_match(asset)]):
+            raise other_bytes_error(taken, self._label)
+        due = [
+            a for a in assets if a.name not in whole or (a in different and (is_draft or record.replaces(a)))
+        ]
+        if due and release.get("immutable"):
+            raise CheckError(
+                f"{self._label} is immutable, so it cannot take {listed(asset.name for asset in due)}",
+                "use a new version, and publish all its zips, and any signature, in one command",
+            )
+        body = self._with_notes(release.get("body") or "", replace=is_draft)
+        _check_room(body, len({*there, *(asset.name for asset in due)}))
+        for name in record.outdated(assets):
+            self._delete(there[name])
+        for asset in due:
+            if asset.name in there:
+                self._delete(there[asset.name])
+            if not is_draft and asset.name not in whole:
+                self._exposed.add(asset.name)
+            self._upload(release["upload_url"], asset)
+        if is_draft or body != release.get("body"):
+            release = self._releases.update(
+                release, body=body, **(self._going_public(release) if is_draft else {})
+            )
         self._request.progress.say(f"The release is at {release['html_url']}")
+        return assets
 
     def withdraw(self) -> None:
         """Part of a set must not stay in public. A draft hides it, and keeps it for the next try."""
         try:
             if self._exposed and (release := self._find()):
-                for remote in list(self._api.pages(f"{self._url}/{release['id']}/assets")):
-                    if (remote["label"] or remote["name"]) in self._exposed:
-                        self._delete(remote)
+                there = self._assets_of(release)
+                for name in self._exposed & there.keys():
+                    self._delete(there[name])
         except MachineError as error:
             self._request.progress.say(f"Part of the set may still be in {self._tag}: {error.message}")
 
     def _find(self) -> Any:
-        # Looking a release up by its tag misses drafts.
-        same_tag = [release for release in self._api.pages(self._url) if release["tag_name"] == self._tag]
+        same_tag = [release for release in self._releases.all() if release["tag_name"] == self._tag]
         return min(same_tag, key=lambda release: (release["draft"], release["id"]), default=None)
 
+    def _assets_of(self, release: Any) -> dict[str, Any]:
+        """GitHub may have rewritten a name, which the label keeps. A person's label is not a name."""
+        ours = {asset.name for asset in self._assets}
+        return {a["label"] if a["label"] in ours else a["name"]: a for a in self._releases.assets(release)}
+
     def _create(self) -> Any:
-        publication = self._request.publication
+        publication, target = self._request.publication, self._target()
         fields = {"tag_name": self._tag, "name": publication.version, "prerelease": publication.is_prerelease}
-        # In the repository's own workflow, a new tag belongs on the commit that was built.
-        if os.environ.get("GITHUB_REPOSITORY", "").lower() == self._request.location.lower():
-            fields |= {"target_commitish": sha} if (sha := os.environ.get("GITHUB_SHA")) else {}
-        return self._api.call("POST", self._url, json={**fields, "draft": True})
+        fields |= {"target_commitish": target} if target else {}
+        with blaming_workflows(target, self._tag):
+            return self._api.call("POST", self._releases.url, json={**fields, "draft": True})
+
+    def _target(self) -> str | None:
+        """In the repository's own workflow, a new tag belongs on the commit that was built.
+
+        A tag that exists needs none, and GitHub may refuse one that it would not even use.
+        """
+        is_own = os.environ.get("GITHUB_REPOSITORY", "").lower() == self._request.location.lower()
+        commit = os.environ.get("GITHUB_SHA") if is_own else None
+        return commit if commit and not self._releases.has_tag(self._tag) else None
+
+    def _going_public(self, draft: Any) -> dict[str, object]:
+        is_prerelease = bool(draft.get("prerelease") or self._request.publication.is_prerelease)
+        fields: dict[str, object] = {"draft": False, "prerelease": is_prerelease}
+        # An earlier try may have left the draft on another commit.
+        if is_commit(draft.get("target_commitish")) and (target := self._target()):
+            fields["target_commitish"] = target
+        return fields
 
     def _upload(self, url: str, asset: Asset) -> None:
         from packager.publish.github_api import PassingError
@@ -145,28 +199,37 @@ class _Release:
         if not self._matches(remote, asset):
             self._delete(remote)
             raise PassingError(f"{asset.name} arrived with other bytes than were sent")
+        if self._request.publication.is_signed and remote["name"] != asset.name:
+            self._delete(remote)
+            raise InputError(
+                f"GitHub renames {asset.name} to {remote['name']}, which the checksums would not name",
+                "give the recipe's `archive` a name that GitHub keeps, and build again",
+            )
         self.uploaded.add(asset.name)
 
     def _matches(self, remote: Any, asset: Asset) -> bool:
         if remote["size"] != asset.size:
             return False
         # Older assets and Enterprise servers give no digest.
-        digest = remote.get("digest") or f"sha256:{self._api.download_hash(self._asset_url(remote))}"
-        return bool(digest == f"sha256:{asset.sha256}")
+        url = self._releases.asset_url(remote)
+        return bool(
+            (remote.get("digest") or f"sha256:{self._api.download_hash(url)}") == f"sha256:{asset.sha256}"
+        )
 
     def _delete(self, remote: Any) -> None:
-        self._api.call("DELETE", self._asset_url(remote))
-
-    def _asset_url(self, remote: Any) -> str:
-        return f"{self._url}/assets/{remote['id']}"
+        self._api.call("DELETE", self._releases.asset_url(remote))
 
     def _with_notes(self, body: str, *, replace: bool) -> str:
         """People's own text, and the notes of the version's other archives, stay."""
         publication = self._request.publication
         names = [quote(archive.name) for archive in publication.archives]
         blocks = list(_NOTES_BLOCK.finditer(body))
-        # Notes without these hashes are those of a zip that was withdrawn, or of part of the set.
-        if not replace and any(all(a.sha256 in block[0] for a in publication.archives) for block in blocks):
+        # Notes without these are of a zip that was withdrawn, of part of the set, or of an unsigned one.
+        marks = [
+            *(archive.sha256 for archive in publication.archives),
+            *["ssh-keygen"] * publication.is_signed,
+        ]
+        if not replace and any(all(mark in block[0] for mark in marks) for block in blocks):
             return body
         outdated = [block for block in blocks if set(block[1].split(",")) <= set(names)]
         for block in reversed(outdated):

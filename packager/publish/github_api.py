@@ -5,7 +5,8 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import httpx
 
@@ -18,6 +19,9 @@ _LONGEST_WAIT = 15 * 60
 _MOST_TRIES = 6
 _MOST_PAGES = 1000
 _SECONDARY_LIMIT_WAIT = 60
+_WAITS = (2.0, 8.0, 30.0)
+_IMMUTABLE = "the repository has immutable releases, whose files and tags are final: use a new version"
+_Result = TypeVar("_Result")
 _HINTS = {
     401: "GITHUB_TOKEN is wrong or has expired",
     403: "the token needs write access to the repository's contents",
@@ -27,6 +31,23 @@ _HINTS = {
 
 class PassingError(MachineError):
     """The request may or may not have taken effect, and trying again may work."""
+
+
+class RefusedError(MachineError):
+    """403 or 404, either of which GitHub gives to a token that lacks a permission."""
+
+
+def with_retries(work: Callable[[], _Result], progress: Progress) -> _Result:
+    """`work` must look at what GitHub has before it changes anything."""
+    waits = iter(_WAITS)
+    while True:
+        try:
+            return work()
+        except PassingError as error:
+            if (wait := next(waits, None)) is None:
+                raise MachineError(error.message, "publish again; it goes on where it stopped") from error
+            progress.say(f"{error.message}; trying again in {wait:g} s")
+            time.sleep(wait)
 
 
 class GitHubApi:
@@ -41,7 +62,7 @@ class GitHubApi:
         if api.scheme != "https" and not (api.scheme == "http" and api.host in _LOOPBACK):
             raise InputError("GITHUB_API_URL is not an https URL", "the token must not travel in the clear")
         # Assets go to uploads.github.com, or its twin on an Enterprise host.
-        hosts = {api.host, re.sub(r"^api\.", "uploads.", api.host)}
+        hosts = {api.host, f"uploads.{api.host.removeprefix('api.')}"}
         self._trusted = {(api.scheme, host, api.port) for host in hosts}
 
     def call(self, method: str, url: str, **options: Any) -> Any:
@@ -69,6 +90,10 @@ class GitHubApi:
         self._send("GET", url, headers={"Accept": "application/octet-stream"}, sink=digest.update)
         return digest.hexdigest()
 
+    def download(self, url: str, path: Path) -> None:
+        with path.open("wb") as stream:
+            self._send("GET", url, headers={"Accept": "application/octet-stream"}, sink=stream.write)
+
     def _send(self, method: str, url: str, **options: Any) -> httpx.Response:
         for attempt in range(_MOST_TRIES):
             response = self._send_once(method, httpx.URL(url), **options)
@@ -90,9 +115,11 @@ class GitHubApi:
         )
         # A name that is taken is left over from a request whose answer was lost.
         may_pass = response.is_server_error or "already_exists" in response.text
-        raise (PassingError if may_pass else MachineError)(
-            self._scrubbed(message), _HINTS.get(response.status_code, "")
+        kind = (
+            PassingError if may_pass else RefusedError if response.status_code in (403, 404) else MachineError
         )
+        hint = _IMMUTABLE if "immutable release" in response.text else _HINTS.get(response.status_code, "")
+        raise kind(self._scrubbed(message), hint)
 
     def _send_once(
         self,
@@ -102,7 +129,7 @@ class GitHubApi:
         headers: dict[str, str] | None = None,
         json: object = None,
         chunks: Callable[[], Iterator[bytes]] | None = None,
-        sink: Callable[[bytes], None] | None = None,
+        sink: Callable[[bytes], object] | None = None,
     ) -> httpx.Response:
         sent = {"Accept": "application/vnd.github+json", **(headers or {})}
         if (url.scheme, url.host, url.port) in self._trusted:

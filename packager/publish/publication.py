@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from packaging.version import Version
+
 from packager.errors import CheckError
+from packager.files import sha256_of, write_chunks
+from packager.findings import Finding
 from packager.progress import Progress
+from packager.recipe.info import ReleaseInfo
 
 State = Literal["planned", "uploaded", "present"]
 
@@ -19,7 +24,7 @@ class Asset:
     sha256: str
     size: int
     is_fixed: bool = True
-    """False for the report, which grows with the evidence. Its first published version stays."""
+    """False for the report and all else that grows with the evidence. Its first published version stays."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,19 @@ class Publication:
     """In Markdown."""
     archive: Asset
     attachments: tuple[Asset, ...]
-    """Any further zips, then the checksums, the SBOMs and the report."""
+    """Any further zips, then the SBOMs, the evidence, the provenance, the report and the checksums."""
     wheels: tuple[Asset, ...]
     """Those in the archives, each once."""
     further_archives: tuple[Asset, ...] = ()
     """The zips for other Pythons and platforms. They are among the attachments too."""
     name: str = ""
     """What the names of the report and the notes start with."""
+    is_signed: bool = False
+    python: str = ""
+    platform: str = ""
+    """Both are the first zip's."""
+    withheld: tuple[Asset, ...] = ()
+    """For a package index: adopted wheels that are not in `wheels`, since the recipe is silent on them."""
 
     @property
     def archives(self) -> tuple[Asset, ...]:
@@ -61,9 +72,52 @@ class PublishRequest:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """A zip that the destination has or, at a package index, the wheels that would be superseded."""
+
+    name: str
+    version: Version
+    fetch: Callable[[Path], Path]
+    """Takes an empty folder, and gives the zip or the folder of wheels, which need not lie there."""
+    is_yanked: bool = False
+    info: ReleaseInfo | None = None
+    """If it is known without fetching."""
+
+
+@dataclass(frozen=True)
+class YankRequest:
+    location: str
+    version: Version
+    project: str | None
+    """Set if only this distribution's files are meant, and not the whole release."""
+    reason: str | None
+    """None lifts the mark."""
+    dry_run: bool
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Mark:
+    name: str
+    state: str
+    """`yanked`, `restored`, `unchanged`, or `shared` with a release that stays."""
+
+
+@dataclass(frozen=True)
 class Publisher:
     name: str
     publish: Callable[[PublishRequest], Iterable[Upload]]
+    takes_samples: bool = False
+    """Whether a release built on the stand-in payload may go there."""
+    is_index: bool = False
+    """Whether it takes only wheels, and of those only the ones that are the release's own."""
+    refusals: Callable[[PublishRequest], Iterable[Finding]] | None = None
+    """What the destination would refuse. An error closes the gate."""
+    earlier: Callable[[PublishRequest], Iterable[Earlier] | None] | None = None
+    """What is there already, asked for each zip; None if it cannot tell."""
+    extras: Callable[[Publication], Iterable[Asset]] | None = None
+    """The files that it publishes besides the zips and the attachments, for a signature to cover."""
+    yank: Callable[[YankRequest], Iterable[Mark]] | None = None
 
 
 def other_bytes_error(names: Iterable[str], place: str) -> CheckError:
@@ -71,3 +125,17 @@ def other_bytes_error(names: Iterable[str], place: str) -> CheckError:
         f"{place} already has other bytes under {', '.join(names)}",
         "what is published never changes: build the release under a new version",
     )
+
+
+def asset_at(path: Path, *, is_fixed: bool = True) -> Asset:
+    return Asset(path.name, path, sha256_of(path), path.stat().st_size, is_fixed)
+
+
+def written_asset(path: Path, chunks: Iterable[bytes], *, is_fixed: bool = True) -> Asset:
+    return Asset(path.name, path, write_chunks(path, chunks), path.stat().st_size, is_fixed)
+
+
+def notes_asset(publication: Publication) -> Asset:
+    """The notes as a file, for a destination that has no place of its own for them."""
+    path = publication.archive.path.with_name(f"{publication.name}.notes.md")
+    return written_asset(path, [publication.notes.encode()], is_fixed=False)

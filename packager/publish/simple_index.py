@@ -1,18 +1,26 @@
-"""A static package index: PEP 503 pages with hashes, and PEP 658 metadata."""
+"""A static package index in a folder. Its pages hold the yanks, so one that was made by hand lasts too."""
 
-import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from html import escape
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
-from packager.files import sha256_of, write_atomically
+from packager.files import display_path, read_text, sha256_of, write_atomically
 from packager.moved import keep_names
+from packager.publish.index_pages import (
+    MAX_PAGE_BYTES,
+    Link,
+    project_html,
+    project_json,
+    read_html,
+    read_json,
+    top_html,
+    top_json,
+)
 from packager.wheelfile.metadata import read_headers
 from packager.wheelfile.names import WheelName
 
-_PAGE = "index.html"
+_HTML, _JSON = "index.html", "index.json"
 _DISTRIBUTIONS = (".whl", ".tar.gz")
 
 
@@ -20,55 +28,76 @@ def project_of(filename: str) -> str:
     return WheelName.of(filename).project
 
 
-def pages_of(simple: Path, wheels: Iterable[str]) -> list[Path]:
-    """Those that `update_index` writes for these wheels."""
-    return [*(simple / project / _PAGE for project in set(map(project_of, wheels))), simple / _PAGE]
+def pages_of(simple: Path, projects: Iterable[str]) -> list[Path]:
+    """Those that a change to these projects may write."""
+    folders = (*(simple / name for name in sorted({*projects, *_projects(simple)})), simple)
+    return [folder / page for folder in folders for page in (_JSON, _HTML)]
+
+
+def read_links(folder: Path) -> list[Link]:
+    """A project's files. A mark in either form of its page counts."""
+    html, json = folder / _HTML, folder / _JSON
+    twins = read_json(read_text(json, MAX_PAGE_BYTES), display_path(json)) if json.is_file() else []
+    if not html.is_file():
+        return twins
+    marks = {link.filename: link.yanked for link in twins}
+    links = read_html(read_text(html, MAX_PAGE_BYTES))
+    return [replace(one, yanked=marks.get(one.filename)) if one.yanked is None else one for one in links]
+
+
+def is_listed(simple: Path, wheels: Iterable[str]) -> bool:
+    """Whether the index has them all, and is one that has only the HTML form."""
+    return (
+        (simple / _HTML).is_file()
+        and not any(simple.glob(f"*/{_JSON}"))
+        and all(name in [link.filename for link in read_links(simple / project_of(name))] for name in wheels)
+    )
 
 
 def update_index(simple: Path, hashes: Mapping[str, str]) -> None:
     """Write the top page, and those of the wheels in `hashes`, from the files that are there."""
-    for project in set(map(project_of, hashes)):
-        folder = simple / project
-        known = {**_listed_hashes(folder / _PAGE), **hashes}
-        files = sorted(path for path in folder.iterdir() if path.name.endswith(_DISTRIBUTIONS))
-        _write_page(
-            folder, f"Links for {project}", [_file_link(path, known.get(path.name)) for path in files]
-        )
-    if names := sorted(page.parent.name for page in simple.glob(f"*/{_PAGE}")):
-        _write_page(
-            simple, "Simple index", [f'<a href="{quote(name)}/">{escape(name)}</a>' for name in names]
-        )
+    write_links(simple, {name: _links_in(simple / name, hashes) for name in set(map(project_of, hashes))})
 
 
-def _listed_hashes(page: Path) -> dict[str, str]:
+def write_links(simple: Path, changed: Mapping[str, Sequence[Link]]) -> None:
+    """Every other project keeps its HTML page, and gets the JSON form of it."""
+    projects = sorted({*changed, *_projects(simple)})
+    for name in projects:
+        links = changed[name] if name in changed else read_links(simple / name)
+        _write(simple / name / _JSON, project_json(name, links))
+        if name in changed:
+            _write(simple / name / _HTML, project_html(name, links))
+    if projects:
+        _write(simple / _JSON, top_json(projects))
+        _write(simple / _HTML, top_html(projects))
+
+
+def _projects(simple: Path) -> list[str]:
+    return [page.parent.name for page in simple.glob(f"*/{_HTML}")]
+
+
+def _links_in(folder: Path, hashes: Mapping[str, str]) -> list[Link]:
     """An earlier file keeps the hash that it was published with, so that pip notices a change to it."""
-    with suppress(OSError, UnicodeError):
-        links = re.findall(r'href="([^"#]+)#sha256=([0-9a-f]{64})"', page.read_text(encoding="utf-8"))
-        return {unquote(name): sha256 for name, sha256 in links}
-    return {}
+    known = {link.filename: link for link in read_links(folder)}
+    links = []
+    for path in sorted(path for path in folder.iterdir() if path.name.endswith(_DISTRIBUTIONS)):
+        link = known.get(path.name) or Link(path.name, "")
+        sha256 = hashes.get(path.name) or link.sha256 or sha256_of(path)
+        link = replace(link, url=quote(path.name), sha256=sha256)
+        # Another Python's wheel of a yanked version must not bring that version back.
+        marks = [other.yanked for other in known.values() if other.version == link.version]
+        if path.name not in known and marks and None not in marks:
+            link = replace(link, yanked=marks[0])
+        if (metadata := path.with_name(f"{path.name}.metadata")).is_file():
+            pythons = read_headers(metadata.read_bytes()).get("requires-python", [None])
+            link = replace(link, requires_python=pythons[0], metadata_sha256=sha256_of(metadata))
+        links.append(link)
+    return links
 
 
-def _file_link(path: Path, sha256: str | None) -> str:
-    attributes = {"href": f"{quote(path.name)}#sha256={sha256 or sha256_of(path)}"}
-    if (metadata := path.with_name(f"{path.name}.metadata")).is_file():
-        if pythons := read_headers(metadata.read_bytes()).get("requires-python"):
-            attributes["data-requires-python"] = pythons[0]
-        # PEP 714 renamed the attribute, and older installers know only the first name.
-        for name in ("data-dist-info-metadata", "data-core-metadata"):
-            attributes[name] = f"sha256={sha256_of(metadata)}"
-    written = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items())
-    return f"<a {written}>{escape(path.name)}</a>"
-
-
-def _write_page(folder: Path, title: str, links: list[str]) -> None:
-    lines = [
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
-        '<meta name="pypi:repository-version" content="1.0">',
-        f"<title>{escape(title)}</title>\n</head>\n<body>",
-        *(f"{link}<br>" for link in links),
-        "</body>\n</html>\n",
-    ]
-    write_atomically(folder / _PAGE, "\n".join(lines).encode())
+def _write(page: Path, data: bytes) -> None:
+    if not page.is_file() or page.read_bytes() != data:
+        write_atomically(page, data, durable=True)
 
 
 keep_names(__name__, wheel_metadata="wheelfile.metadata:wheel_metadata")

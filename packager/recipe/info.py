@@ -9,6 +9,7 @@ from packager.recipe.suite import Suite
 
 RELEASE_INFO_NAME = "release.json"
 DEFAULT_LAUNCHER = "run_onnx.py"
+UNREVIEWED = "not reviewed"
 # Any vendor's, so that a zip and its evidence open where that vendor's plugin is not installed.
 ARCH_PATTERN = r"^[a-z][a-z0-9_.:+-]*$"
 

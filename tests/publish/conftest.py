@@ -5,15 +5,17 @@ import pytest
 
 from packager.audit.release import read_release_info
 from packager.evidence.files import save_evidence
+from packager.evidence.privacy import redacted
 from packager.files import sha256_of
-from packager.publish import github as publisher
 from packager.publish import github_api
 from tests.support.evidence import make_evidence
 from tests.support.github import TOKEN, FakeGitHub
+from tests.support.keys import sign_file
 from tests.support.project import EVERYTHING, HEAD
 from tests.support.server import serving
 
 COMPILING = HEAD.replace("[release]", "[release]\ncompiles_kernels = true")
+TARGETS, ARCHIVE = ("strix-halo", "strix-point"), "demo_{version}.zip"
 
 
 class Shipment:
@@ -23,22 +25,28 @@ class Shipment:
         self.project = project
         self.build()
 
-    def build(self, version="1.0", data=b"first"):
+    def build(self, version="1.0", data=b"first", *, targets=TARGETS, archive=ARCHIVE, keys="", more=""):
+        """`keys` go under [release], and `more` after the wheel."""
         self.project.file("a.txt", data)
-        head = COMPILING.replace(
-            '"1.0"', f'"{version}"\ntargets = ["strix-halo", "strix-point"]\nsuite = "guide"'
+        head = COMPILING.replace(ARCHIVE, archive).replace(
+            '"1.0"', f'"{version}"\ntargets = {list(targets)}\nsuite = "guide"\n{keys}'
         )
-        self.project.recipe(EVERYTHING.replace("package", 'requires_python = ">=3.9"\npackage'), head)
+        self.project.recipe(EVERYTHING.replace("package", 'requires_python = ">=3.9"\npackage') + more, head)
         self.project.build()
-        self.archive = self.project.out / f"demo_{version}.zip"
+        self.archive = self.project.out / archive.format(version=version)
         return self
 
-    def record(self, *targets, **options):
+    def record(self, *targets, key=None, **options):
         info = read_release_info(self.archive)
-        for target in targets or ("strix-halo", "strix-point"):
+        for target in targets or TARGETS:
             evidence = make_evidence(sha256_of(self.archive), info, target, **options)
-            save_evidence(evidence, self.project.out / "evidence")
+            self.file = save_evidence(redacted(evidence) if key else evidence, self.project.out / "evidence")
+            if key:
+                sign_file(self.file, key)
         return self
+
+    def yank(self, version, *args, to="dir:site"):
+        return self.project.run("yank", version, "--to", to, *args)
 
     def publish(self, *args, to="dir:site"):
         return self.project.run("publish", self.archive, "--to", to, *args)
@@ -91,8 +99,7 @@ def gate(project):
 @pytest.fixture
 def waits(monkeypatch):
     slept = []
-    for module in (publisher, github_api):
-        monkeypatch.setattr(module, "time", SimpleNamespace(sleep=slept.append, time=time.time))
+    monkeypatch.setattr(github_api, "time", SimpleNamespace(sleep=slept.append, time=time.time))
     return slept
 
 

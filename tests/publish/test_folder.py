@@ -1,14 +1,12 @@
 import hashlib
-import mimetypes
 import os
 import re
-from urllib.parse import unquote
 
 import pytest
 
-from tests.support.installers import PIP, UV, install_for_windows
+from tests.support.indexes import ONLINE, static_site
+from tests.support.installers import install_for_windows
 from tests.support.project import WHEEL, members, snapshot
-from tests.support.server import serving
 
 
 @pytest.fixture
@@ -28,21 +26,16 @@ def test_the_same_bytes_go_out_with_hashes_and_metadata(shipment, site):
         assert hashlib.sha256((site / name).read_bytes()).hexdigest() == sha256
 
 
-@pytest.mark.parametrize("installer", [PIP, UV], ids=["pip", "uv"])
-def test_installers_find_this_release_and_the_earlier_one(shipment, site, installer, tmp_path):
+@pytest.mark.parametrize(("installer", "as_json"), [("pip", True), ("uv", False)])
+def test_installers_find_this_release_and_the_earlier_one(shipment, site, installer, as_json, tmp_path):
     assert shipment.build("2.0+gpu", b"second").record().publish().returncode == 0
     asked = []
-
-    def static_files(request):
-        path = site / (unquote(request.path)[1:] + "index.html" * request.path.endswith("/"))
-        asked.append(path.name)
-        request.reply(200, path.read_bytes(), {"Content-Type": mimetypes.guess_type(path)[0] or "text/plain"})
-
-    online = tuple(word for word in installer if word not in ("--no-index", "--no-deps"))
-    with serving(static_files) as url:
+    with static_site(site, as_json=as_json, asked=asked) as url:
         for wanted, data in (("demo", b"second"), ("demo==1.0", b"first")):
-            words = ["--index-url", f"{url}/simple/", wanted]
-            assert (install_for_windows(online, words, tmp_path / wanted) / "demo/a.txt").read_bytes() == data
+            folder = install_for_windows(
+                ONLINE[installer], ["--index-url", f"{url}/simple/", wanted], tmp_path / wanted
+            )
+            assert (folder / "demo/a.txt").read_bytes() == data
     assert "demo-1.0-py3-none-win_amd64.whl.metadata" in asked
 
 
@@ -60,7 +53,7 @@ def test_other_bytes_under_a_published_name_are_refused(shipment, site):
     assert "other bytes under demo_1.0.zip" in result.stderr
 
 
-@pytest.mark.parametrize("renames", range(9))
+@pytest.mark.parametrize("renames", range(14))
 def test_an_interrupted_publish_resumes(shipment, site, monkeypatch, renames):
     rename, done = os.replace, []
 

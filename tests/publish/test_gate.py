@@ -82,7 +82,7 @@ def test_a_sample_goes_only_to_a_folder(shipment, sample_release):
 def test_a_dry_run_shows_the_verdict_and_the_uploads(shipment):
     assert "demo_1.0.zip" in [upload["name"] for upload in closed(shipment, "--dry-run").json()["uploads"]]
     result = shipment.record().publish("--dry-run")
-    assert (result.returncode, result.stdout.count("verified"), result.stdout.count("planned")) == (0, 2, 7)
+    assert (result.returncode, result.stdout.count("verified"), result.stdout.count("planned")) == (0, 2, 10)
     assert not (shipment.project.root / "site").exists()
 
 

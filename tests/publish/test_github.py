@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -5,9 +6,15 @@ import pytest
 from packager.files import sha256_of
 from packager.publish import github as publisher
 from tests.support.github import TOKEN
+from tests.support.keys import checked_as_the_notes_say
 from tests.support.server import serving
 
-NAMES = ["demo_1.0.zip", "demo_1.0.SHA256SUMS", "demo_1.0.cdx.json", "demo_1.0.report.html"]
+ENDINGS = ["zip", "SHA256SUMS", "cdx.json", "evidence", "evidence", "intoto.json", "report.html"]
+NAMES = [f"demo_1.0.{ending}" for ending in ENDINGS]
+
+
+def names(files):
+    return [re.sub(r"(?<=\.evidence)\..*", "", name) for name in files]
 
 
 @pytest.fixture
@@ -36,7 +43,7 @@ def writes(github):
 
 def test_a_draft_gets_its_assets_and_only_then_goes_public(shipment, github, publish):
     publish()
-    assert list(github.assets_when_made_public) == NAMES
+    assert names(github.assets_when_made_public) == NAMES
     assert github.files()["demo_1.0.zip"] == shipment.archive.read_bytes()
     assert (ours(github)["tag_name"], ours(github)["draft"], ours(github)["prerelease"]) == (
         "v1.0",
@@ -88,15 +95,15 @@ def test_an_interrupted_publish_stays_a_draft_and_resumes(github, publish):
     assert ours(github)["draft"]
     github.log.clear()
     publish()
-    assert [call.split()[0] for call in writes(github)] == ["DELETE", "POST", "POST", "PATCH"]
-    assert all(github.assets_when_made_public[name] for name in NAMES)
+    assert [call.split()[0] for call in writes(github)] == ["DELETE", *["POST"] * 5, "PATCH"]
+    assert names(filter(github.assets_when_made_public.get, github.files())) == NAMES
 
 
 @pytest.mark.parametrize("call", [r"POST \S+releases$", r"POST .*\.zip", "PATCH"])
 def test_a_lost_answer_makes_no_duplicate(github, publish, call):
     github.fail(call, lambda request, answer: answer())
     publish()
-    assert (ours(github)["draft"], list(github.files())) == (False, NAMES)
+    assert (ours(github)["draft"], names(github.files())) == (False, NAMES)
 
 
 @pytest.mark.parametrize("gives_digests", [True, False])
@@ -165,9 +172,106 @@ def test_token_problems_are_named_and_the_token_is_not(github, publish, monkeypa
 def test_nothing_is_sent_for_a_dry_run_a_closed_gate_or_a_file_over_the_limit(
     shipment, github, publish, monkeypatch
 ):
-    assert publish(0, "--dry-run").stdout.count("planned") == 4
+    assert publish(0, "--dry-run").stdout.count("planned") == len(NAMES)
     monkeypatch.setattr(publisher, "MAX_ASSET_BYTES", 1000)
     assert "under 2 GiB" in publish(2).stderr
     shipment.build(data=b"unverified")
     publish(1)
     assert github.log == []
+
+
+def test_only_the_highest_final_version_becomes_the_latest(shipment, github, publish):
+    for version, latest in (("1.0", "v1.0"), ("2.0", "v2.0"), ("1.1", "v2.0"), ("3.0rc1", "v2.0")):
+        shipment.build(version).record()
+        publish()
+        assert github.latest == latest
+
+
+def test_a_yank_marks_the_release_and_moves_the_latest(shipment, github, publish):
+    def yank(*args):
+        return shipment.project.run("yank", "2.0", "--to", "github:o/r", *args)
+
+    github.is_immutable = True
+    publish()
+    shipment.build("2.0").record()
+    publish()
+    release = github.tagged("v2.0")
+    before = dict(release)
+    assert yank("--reason", "x", "--dry-run").returncode == 0 and release == before
+    assert yank("--reason", "Wrong --> <b>sums</b> @all").returncode == 0
+    assert (release["name"], release["prerelease"], github.latest) == ("2.0 (yanked)", True, "v1.0")
+    assert r"yanked: Wrong --\> \<b\>sums" in release["body"] and "@all" not in release["body"]
+    publish()
+    shipment.build("1.1").record()
+    publish()
+    assert (release["name"], github.latest) == ("2.0 (yanked)", "v1.1")
+    assert yank("--undo").returncode == 0
+    assert (release, github.latest) == (before, "v2.0")
+    assert "no public release v7" in shipment.project.run("yank", "7", "--to", "github:o/r", "--undo").stderr
+
+
+def test_a_release_that_was_yanked_by_hand_is_not_in_the_way_of_the_latest(github, publish):
+    github.add_release("v5.0", name="5.0 [YANKED]")
+    publish()
+    assert github.latest == "v1.0"
+
+
+def test_a_commit_that_changes_workflows_is_named_and_an_existing_tag_gets_past(github, publish, monkeypatch):
+    monkeypatch.setenv("GITHUB_REPOSITORY", "O/R")
+    monkeypatch.setenv("GITHUB_SHA", "a" * 40)
+    github.workflow_commits.add("a" * 40)
+    hint = " ".join(publish(3).stderr.split())
+    assert ".github/workflows" in hint and "push the tag v1.0" in hint
+    github.tags.add("v1.0")
+    publish()
+    assert not ours(github)["draft"]
+
+
+def test_a_draft_of_an_earlier_try_is_tagged_on_the_commit_that_was_built(github, publish, monkeypatch):
+    monkeypatch.setenv("GITHUB_REPOSITORY", "o/r")
+    monkeypatch.setenv("GITHUB_SHA", "b" * 40)
+    github.add_release("v1.0", draft=True, target_commitish="a" * 40)
+    publish()
+    assert ours(github)["target_commitish"] == "b" * 40
+
+
+def test_an_immutable_release_is_named_before_anything_is_sent(shipment, github, publish):
+    github.is_immutable = True
+    publish()
+    publish()
+    github.log.clear()
+    shipment.build(archive="other_{version}.zip").record()
+    assert "is immutable, so it cannot take other_1.0.zip" in publish(1).stderr
+    assert writes(github) == []
+
+
+def test_the_gate_compares_with_the_previous_release(shipment, github, publish):
+    publish()
+    shipment.build("2.0", targets=["strix-halo"]).record("strix-halo")
+    assert "does not say in a dry run" in publish(0, "--dry-run", "--waive", "strix-point=Retired").stdout
+    github.log.clear()
+    assert "no longer lists Strix Point" in publish(1).stdout and writes(github) == []
+    publish(0, "--waive", "strix-point=Retired")
+    assert "Retired" in github.tagged("v2.0")["body"]
+
+
+def test_a_signature_covers_every_asset_and_can_come_later(shipment, github, publish, keys, tmp_path):
+    publish()
+    shipment.record(minute=5)
+    publish(0, "--sign", keys / "release")
+    signed = github.files()
+    for name, data in signed.items():
+        (tmp_path / name).write_bytes(data)
+    assert checked_as_the_notes_say(ours(github)["body"], tmp_path) == set(signed) - {
+        "demo_1.0.SHA256SUMS",
+        "demo_1.0.SHA256SUMS.sig",
+    }
+    shipment.record(minute=9)
+    publish()
+    assert github.files() == signed
+
+
+def test_a_name_that_github_rewrites_is_not_published_under_a_signature(shipment, github, publish, keys):
+    shipment.build(archive="my demo_{version}.zip").record()
+    assert "renames my demo_1.0.zip" in publish(2, "--sign", keys / "release").stderr
+    assert ours(github)["draft"]

@@ -16,11 +16,13 @@ class FakeGitHub:
         self.releases, self.assets, self.log, self.faults = {}, {}, [], []
         self.gives_digests = True
         self.assets_when_made_public = None
+        self.latest, self.is_immutable, self.tags, self.workflow_commits = None, False, set(), set()
         self._ids = count(1)
 
     def add_release(self, tag, **fields):
         number = next(self._ids)
-        self.releases[number] = {"id": number, "tag_name": tag, "draft": False, "body": None, **fields}
+        usual = {"draft": False, "prerelease": False, "name": None, "body": None, "target_commitish": "main"}
+        self.releases[number] = {"id": number, "tag_name": tag, **usual, **fields}
         return self.releases[number]
 
     def add_asset(self, release, name, data, state="uploaded", label=None):
@@ -55,23 +57,27 @@ class FakeGitHub:
         return self.send(request, *self._answer(request))
 
     def send(self, request, status, value=None, headers=None):
-        request.reply(status, b"" if value is None else json.dumps(value).encode(), headers)
+        body = value if isinstance(value, bytes) else b"" if value is None else json.dumps(value).encode()
+        request.reply(status, body, headers)
 
     def _answer(self, request):
         url = urlsplit(request.path)
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         route = url.path.removeprefix("/repos/o/r/releases")
         number = int(found[0]) if (found := re.search(r"\d+", route)) else None
+        fields = json.loads(request.body) if request.headers["Content-Type"] == "application/json" else {}
+        release = self.releases.get(number, {}) if route[1:2].isdigit() else {}
+        if "/git/ref/tags/" in route:
+            return (200, {"ref": route}) if route.rpartition("/")[2] in self.tags else (404, {})
+        if fields and {**release, **fields}.get("target_commitish") in self.workflow_commits:
+            return 403, {"message": "Resource not accessible by integration"}
         match request.command, re.sub(r"\d+", "N", route):
             case "GET", "":
                 return self._page(url.path, query, [self._release(r) for r in self.releases.values()])
             case "POST", "":
-                fields = json.loads(request.body)
                 return 201, self._release(self.add_release(fields["tag_name"], **fields))
             case "PATCH", "/N":
-                self.assets_when_made_public = self.files()
-                self.releases[number] |= json.loads(request.body)
-                return 200, self._release(self.releases[number])
+                return self._update(release, fields)
             case "GET", "/N/assets":
                 assets = [self._asset(a) for a in self.assets.values() if a["release"] == number]
                 return self._page(url.path, query, assets)
@@ -80,11 +86,33 @@ class FakeGitHub:
             case "DELETE", "/assets/N":
                 del self.assets[number]
                 return (204,)
+            case "GET", "/assets/N" if not self.download_host:
+                return 200, self.assets[number]["data"]
             case "GET", "/assets/N":
                 return 302, None, {"Location": f"{self.download_host}/{number}"}
         return 404, {"message": "Not Found"}
 
+    def tagged(self, tag):
+        (release,) = [release for release in self.releases.values() if release["tag_name"] == tag]
+        return release
+
+    def _update(self, release, fields):
+        self.assets_when_made_public = self.files()
+        asked = fields.pop("make_latest", None)
+        release |= fields
+        may_be_latest = not (release["draft"] or release["prerelease"])
+        if asked == "true" and not may_be_latest:
+            return 422, {"message": "Latest release cannot be draft or prerelease."}
+        if may_be_latest and asked != "false":
+            self.latest = release["tag_name"]
+        elif self.latest == release["tag_name"]:
+            self.latest = None
+        release["immutable"] = self.is_immutable and not release["draft"]
+        return 200, self._release(release)
+
     def _upload(self, release, query, data):
+        if self.releases[release].get("immutable"):
+            return 422, {"message": "Cannot upload assets to an immutable release."}
         name = re.sub(r"[^\w.-]", ".", query["name"])
         if any(asset["name"] == name and asset["release"] == release for asset in self.assets.values()):
             return 422, {"errors": [{"code": "already_exists"}]}
@@ -101,7 +129,13 @@ class FakeGitHub:
 
     def _release(self, release):
         upload = f"{self.upload_host or self.url}/repos/o/r/releases/{release['id']}/assets{{?name,label}}"
-        return {**release, "upload_url": upload, "html_url": f"{self.url}/o/r/releases/{release['id']}"}
+        assets = [self._asset(asset) for asset in self.assets.values() if asset["release"] == release["id"]]
+        return {
+            **release,
+            "assets": assets,
+            "upload_url": upload,
+            "html_url": f"{self.url}/o/r/releases/{release['id']}",
+        }
 
     def _asset(self, asset):
         digest = f"sha256:{hashlib.sha256(asset['data']).hexdigest()}" if self.gives_digests else None

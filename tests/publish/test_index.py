@@ -1,0 +1,325 @@
+"""Uploads to real servers on loopback, and to a stand-in for Warehouse."""
+
+import base64
+import hashlib
+import json
+import re
+import zipfile
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import requests
+from twine import auth, utils
+
+from packager.publish.index_pages import JSON_TYPE
+from packager.publish.index_rules import refusals_of
+from packager.publish.publication import asset_at
+from packager.sample.toolchain import fat_binary, offload_bundle
+from packager.wheelfile.metadata import write_record
+from tests.support.indexes import ONLINE, PASSWORD, USER, devpi, pypiserver
+from tests.support.installers import install_for_windows
+from tests.support.keys import checked_as_the_notes_say
+from tests.support.project import EVERYTHING, HEAD, codes, members
+from tests.support.server import serving
+
+FAMILY = """
+[[wheels]]
+name = "app"
+package = "app"
+requires = ["demo=={version}", "plugin=={version}"]
+
+[[wheels]]
+name = "plugin"
+package = "plugin"
+requires = ["demo=={version}"]
+extras = { all = ["app"] }
+"""
+ADOPTED = '[sources.theirs]\npath = "theirs"\n[[wheels]]\nname = "theirs"\nadopt = "theirs"\n'
+
+
+@pytest.fixture(autouse=True)
+def credentials(monkeypatch, tmp_path):
+    monkeypatch.setattr(utils, "DEFAULT_CONFIG_FILE", str(tmp_path / ".pypirc"))
+    monkeypatch.setattr(auth, "keyring", None)
+    monkeypatch.setenv("TWINE_USERNAME", USER)
+    monkeypatch.setenv("TWINE_PASSWORD", PASSWORD)
+    # Whatever goes wrong, `pypi:` leads nowhere but to this machine.
+    monkeypatch.setenv("TWINE_REPOSITORY_URL", "http://127.0.0.1:9/legacy/")
+
+
+def write_wheel(folder, name="theirs-1-py3-none-any.whl", metadata="", stream=False, data=b""):
+    project, version, *_ = name.split("-")
+    info = f"{project}-{version}.dist-info"
+    head = f"Metadata-Version: 2.4\nName: {project}\nVersion: {version}\n"
+    files = {
+        f"{project}.py": data,
+        f"{info}/METADATA": (head + metadata).encode(),
+        f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    rows = ((path, hashlib.sha256(text).hexdigest(), len(text)) for path, text in files.items())
+    files[f"{info}/RECORD"] = write_record(f"{info}/RECORD", rows)
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive._seekable = not stream
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return folder / name
+
+
+def states(result):
+    assert result.returncode == 0, result
+    return {upload["name"].partition("-")[0]: upload["state"] for upload in result.json()["uploads"]}
+
+
+@pytest.mark.parametrize("server", [pypiserver, devpi])
+def test_a_real_index_gets_each_wheel_once_and_never_other_bytes(shipment, server, tmp_path, monkeypatch):
+    with server(tmp_path) as (url, simple):
+
+        def publish(*words):
+            result = shipment.publish("--json", *words, to=f"index:{url}")
+            assert PASSWORD not in result.stdout + result.stderr
+            return result
+
+        shipment.build("1.0+gpu", more=FAMILY)
+        assert codes(publish()) == ["target-unverified"] * 2
+        shipment.record()
+        assert set(states(publish("--dry-run")).values()) == {"planned"}
+        with monkeypatch.context() as patch:
+            patch.setenv("TWINE_PASSWORD", "wrong")
+            assert "TWINE_PASSWORD" in publish().json()["findings"][0]["hint"]
+        assert list(states(publish()).items()) == [(name, "uploaded") for name in ("demo", "plugin", "app")]
+        assert set(states(publish()).values()) == {"present"}
+
+        shipment.build("1.0+gpu", b"other", more=FAMILY).record()
+        assert "other bytes under demo-1.0+gpu" in publish().stdout
+        folder = install_for_windows(ONLINE["uv"], ["--index-url", simple, "app"], tmp_path / "installed")
+        assert (folder / "demo/a.txt").read_bytes() == b"first"
+
+        shipment.build("2.0", more=FAMILY).record()
+        assert "demo-1.0+gpu" in publish().json()["previous"]
+
+
+def test_an_open_pypiserver_needs_no_password_and_its_fallback_is_not_followed(
+    shipment, tmp_path, monkeypatch
+):
+    for name in ("TWINE_USERNAME", "TWINE_PASSWORD"):
+        monkeypatch.delenv(name)
+    asked = []
+    with ExitStack() as stack:
+        fallback = stack.enter_context(serving(asked.append))
+        url, _ = stack.enter_context(pypiserver(tmp_path, "-P", ".", "-a", ".", "--fallback-url", fallback))
+        assert states(shipment.record().publish("--json", to=f"index:{url}")) == {"demo": "uploaded"}
+    assert asked == []
+
+
+class Warehouse:
+    """Its upload view and its JSON pages, as far as a client can tell."""
+
+    def __init__(self):
+        self.files, self.times, self.log, self.logins, self.faults = {}, {}, [], set(), {}
+
+    def __call__(self, request):
+        self.log.append(request.command)
+        if request.command == "POST":
+            return self._upload(request, request.rfile.read(int(request.headers["Content-Length"])))
+        name = request.path.strip("/").rpartition("/")[2]
+        if name in self.files:
+            return request.reply(200, self.files[name])
+        files = [self._entry(file) for file in self.files if file.startswith(f"{name.replace('-', '_')}-")]
+        page = json.dumps({"files": files}).encode()
+        return request.reply(200 if files or name == "simple" else 404, page, {"Content-Type": JSON_TYPE})
+
+    def _entry(self, name):
+        hashes = {"sha256": hashlib.sha256(self.files[name]).hexdigest()}
+        return {
+            "filename": name,
+            "url": f"/files/{name}",
+            "hashes": hashes,
+            "upload-time": self.times.get(name),
+        }
+
+    def _upload(self, request, body):
+        self.logins.add(base64.b64decode(request.headers["Authorization"].split()[1]).decode())
+        name, data = re.search(rb'filename="(.*?)".*?\r\n\r\n(.*)\r\n--\w+--', body, re.DOTALL).groups()
+        status, is_kept = self.faults.get(name.decode().partition("-")[0], (200, True))
+        self.files |= {name.decode(): data} if is_kept else {}
+        request.reply(status, b"<h1>Project size too large</h1>")
+
+
+@pytest.fixture
+def warehouse(monkeypatch):
+    with serving(fake := Warehouse()) as fake.url:
+        monkeypatch.setenv("TWINE_REPOSITORY_URL", f"{fake.url}/legacy/")
+        yield fake
+
+
+def test_a_failure_stops_before_what_requires_it_and_the_next_run_goes_on(shipment, warehouse):
+    shipment.build(more=FAMILY).record()
+    warehouse.faults = {"demo": (400, True), "plugin": (400, False)}
+    result = shipment.publish(to="pypi:")
+    assert result.returncode == 3 and "400 Bad Request: Project size too large" in result.stderr
+    assert [name.partition("-")[0] for name in warehouse.files] == ["demo"]
+    warehouse.faults.clear()
+    assert states(shipment.publish("--json", to="testpypi:")) == {
+        "demo": "present",
+        "plugin": "uploaded",
+        "app": "uploaded",
+    }
+    inside = members(shipment.archive)
+    assert warehouse.files == {name[7:]: data for name, data in inside.items() if name.endswith(".whl")}
+
+
+def test_what_pypi_would_refuse_closes_the_gate_before_it_is_asked(shipment, warehouse):
+    result = shipment.build("1.0+gpu", more=FAMILY).record().publish("--json", to="pypi:")
+    assert (result.returncode, codes(result), warehouse.log) == (1, ["upload-refused"] * 3, [])
+    assert "limit is 1,000" in shipment.build().record().publish(to="pypi:#limit=1kB").stdout
+    assert warehouse.log == []
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"name": "a-1+cu128-py3-none-any.whl"}, "local part +cu128"),
+        ({"name": "a-1-py3-none-linux_x86_64.whl"}, "linux_x86_64"),
+        ({"name": "A.b-1-py3-none-any.whl"}, "normal form `a_b`"),
+        ({"metadata": f"Summary: {'x' * 513}"}, "summary"),
+        ({"metadata": "Classifier: Private :: Do Not Upload"}, "Private"),
+        ({"metadata": "Requires-Dist: b @ https://example.org/b.whl"}, "from a URL"),
+        ({"metadata": "License: MIT\nLicense-Expression: MIT"}, "both License"),
+        ({"metadata": f"Project-URL: {'x' * 33}, https://example.org"}, "label"),
+        ({"metadata": "Home-page: example.org"}, "no http"),
+        ({"metadata": "License-File: COPYING"}, "COPYING"),
+        ({"metadata": "\nAn `open quote"}, "reStructuredText"),
+        ({"stream": True}, "data descriptors"),
+        ({"data": bytes(65 << 20)}, "bomb"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_of_pypis_rules_and_only_for_pypi(tmp_path, options, said):
+    wheel = asset_at(write_wheel(tmp_path, **options))
+    ((fault, _),) = refusals_of(wheel, None, is_warehouse=True)
+    assert said in fault and not list(refusals_of(wheel, None, is_warehouse=False))
+
+
+def test_a_sound_wheel_passes_and_invalid_metadata_suits_no_index(tmp_path):
+    text = "Classifier: Environment :: GPU\nDescription-Content-Type: text/markdown\n\nAn `open quote"
+    sound = write_wheel(tmp_path, "a-1-py3-none-manylinux_2_28_x86_64.manylinux2014_x86_64.whl", text)
+    assert not list(refusals_of(asset_at(sound), 10_000, is_warehouse=True))
+    assert list(
+        refusals_of(asset_at(write_wheel(tmp_path, metadata="Requires-Dist: >")), None, is_warehouse=False)
+    )
+
+
+def test_pypi_takes_no_more_files_for_an_old_version(shipment, warehouse):
+    name = "demo-1.0-py3-none-win_arm64.whl"
+    warehouse.files[name] = b""
+    for days, status in ((15, 1), (13, 0)):
+        warehouse.times[name] = f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%dT%H:%M:%S.%fZ}"
+        assert shipment.record().publish(to="pypi:").returncode == status
+
+
+def test_an_adopted_wheel_goes_only_if_the_recipe_says_so(shipment, warehouse):
+    theirs = write_wheel(shipment.project.root / "theirs")
+
+    def publish(more):
+        result = shipment.build(more=more).record().publish("--json", "--dry-run", to="pypi:")
+        return list(states(result)), codes(result, "warning")
+
+    assert publish(ADOPTED) == (["demo"], ["wheel-withheld"])
+    assert publish(f"{ADOPTED}upload = false") == (["demo"], [])
+    assert publish(f"{ADOPTED}upload = true") == (["demo", "theirs"], [])
+    warehouse.files[theirs.name] = theirs.read_bytes()
+    assert publish(ADOPTED) == (["demo"], [])
+    shipment.project.recipe(ADOPTED)
+    shipment.project.build()
+    assert "someone else's" in shipment.publish(to="pypi:").stdout
+
+
+def test_the_gate_sees_a_gpu_that_the_wheels_on_the_index_served(project, warehouse):
+    def publish(version, archs, extras="", *words):
+        project.dll("k.dll", sections={".hip_fat": fat_binary([offload_bundle(archs)])})
+        wheel = EVERYTHING.replace("package", f"extras = {{ {extras} }}\npackage")
+        project.recipe(wheel, HEAD.replace('"1.0"', f'"{version}"'))
+        project.build()
+        return project.run("publish", "out", "--to", "pypi:", *words)
+
+    assert publish("1.0", ["gfx1150", "gfx1151"], 'gfx1100 = ["more"]').returncode == 0
+    result = publish("1.1", ["gfx1151"])
+    assert "does not run on gfx1150" in result.stdout and "no longer lists gfx1100" in result.stdout
+    assert len(warehouse.files) == 1
+    assert publish("1.1", ["gfx1151"], "", "--waive", "target-dropped=Too old").returncode == 0
+
+
+def test_the_signed_checksums_of_an_upload_stay_beside_the_zip(shipment, warehouse, keys):
+    result = shipment.record().publish("--json", "--sign", keys / "release", to="pypi:")
+    folder = shipment.project.out / "signed"
+    for name, data in warehouse.files.items():
+        (folder / name).write_bytes(data)
+    assert codes(result, "note") == ["signature-kept"]
+    assert {*warehouse.files, "demo_1.0.notes.md"} < checked_as_the_notes_say(result.json()["notes"], folder)
+
+
+def test_credentials_come_from_pypirc_or_the_url_and_are_not_shown(
+    shipment, warehouse, tmp_path, monkeypatch
+):
+    for name in ("TWINE_USERNAME", "TWINE_PASSWORD", "TWINE_REPOSITORY_URL"):
+        monkeypatch.delenv(name)
+    section = f"[lab]\nrepository = {warehouse.url}/\nusername = a\npassword = secret1\n"
+    (tmp_path / ".pypirc").write_text(f"[distutils]\nindex-servers = lab\n{section}")
+    shipment.record()
+    for address in ("lab", warehouse.url, warehouse.url.replace("//", "//b:secret2@")):
+        warehouse.files.clear()
+        result = shipment.publish(to=f"index:{address}")
+        assert result.returncode == 0 and "secret" not in result.stdout + result.stderr
+    assert warehouse.logins == {"a:secret1", "b:secret2"}
+
+
+def test_trusted_publishing_mints_a_token_only_to_upload_and_renews_it(shipment, warehouse, monkeypatch):
+    """twine asks for it over https and only at PyPI's address, so both are bent to the stand-in."""
+    minted = []
+
+    def exchange(session, method, url, **options):
+        if "/_/oidc/" not in url:
+            return send(session, method, url, **options)
+        minted.extend([options["json"]] if method == "POST" else [])
+        response = requests.Response()
+        fields = {"audience": "pypi", "token": f"minted-{len(minted)}", "expires": 0}
+        response.status_code, response._content = 200, json.dumps(fields).encode()
+        return response
+
+    send = requests.Session.request
+    monkeypatch.setattr(requests.Session, "request", exchange)
+    monkeypatch.setattr(utils, "DEFAULT_REPOSITORY", f"{warehouse.url}/legacy/")
+    monkeypatch.setattr(auth, "detect_credential", lambda audience: None)
+    for name in ("TWINE_USERNAME", "TWINE_PASSWORD"):
+        monkeypatch.delenv(name)
+    assert "id-token: write" in shipment.build(more=FAMILY).record().publish(to="pypi:").stderr
+    monkeypatch.setattr(auth, "detect_credential", lambda audience: f"for {audience}")
+    assert shipment.publish("--dry-run", to="pypi:").returncode == 0 and minted == []
+    assert shipment.publish(to="pypi:").returncode == 0 and minted[0] == {"token": "for pypi"}
+    assert [login.startswith("__token__:minted-") for login in warehouse.logins] == [True] * 3
+
+
+def test_an_index_with_no_listing_is_named(shipment, warehouse):
+    def only_uploads(request):
+        return warehouse(request) if request.command == "POST" else request.reply(404)
+
+    with serving(only_uploads) as url:
+        assert codes(shipment.record().publish("--json", to=f"index:{url}"), "warning") == ["index-unlisted"]
+        result = shipment.publish("--json", to=f"index:{url}#simple={warehouse.url}/simple")
+    assert states(result) == {"demo": "present"}
+
+
+@pytest.mark.parametrize(
+    "to", ["index:", "index:ftp://127.0.0.1", "pypi:x", "pypi:#size=1", "pypi:#limit=big"]
+)
+def test_a_bad_address(shipment, to):
+    assert shipment.record().publish(to=to).returncode == 2
+
+
+def test_a_yank_says_where_to_click_and_that_nothing_changed(shipment, warehouse):
+    result = shipment.yank("demo==1.0", "--reason", "Bad", to="pypi:")
+    assert (result.returncode, warehouse.log) == (2, [])
+    assert f"{warehouse.url}/manage/project/demo/releases/" in result.stderr
+    assert "nothing was changed" in shipment.yank("1.0", "--undo", to=f"index:{warehouse.url}").stderr
