@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import shutil
 import socket
@@ -28,6 +29,13 @@ class GpuLock(FileLock):
         path = Path(shared or tempfile.gettempdir(), "packager-gpu.lock")
         self.name = f"{socket.gethostname()} {path}"
         super().__init__(path)
+
+
+def keep_awake() -> None:
+    """Until this thread ends. Windows' sshd does not, and a busy GPU does not count as use."""
+    if sys.platform == "win32":
+        continuous, system_required = 0x80000000, 0x1
+        ctypes.WinDLL("kernel32").SetThreadExecutionState(ctypes.c_uint32(continuous | system_required))
 
 
 def remove_folder(folder: Path) -> None:

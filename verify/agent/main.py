@@ -10,6 +10,7 @@ import os
 import traceback
 from pathlib import Path
 
+from .housekeeping import keep_awake
 from .job import read_job
 from .machine import check_archive, check_installation, check_machine, install
 from .session import Session
@@ -30,6 +31,7 @@ def verify(session: Session) -> None:
 def main() -> None:
     job = read_job(Path(os.path.abspath(__file__)).parent)
     os.environ.update(job.env)
+    keep_awake()
     session = Session(job)
     session.start_watching()
     try:

@@ -60,8 +60,15 @@ def read_model(name: str, given: str) -> UserModel:
         finding = error.finding
         if finding.code == "config-missing":
             hint = "give a folder on that machine that was made for ONNX Runtime GenAI"
+            if _is_beyond_ssh(user_path(given)):
+                hint = "copy it to a local disk: a login by SSH key has no mapped drives or network password"
             raise StepError("model-missing", finding.message, hint) from error
         raise StepError(finding.code, finding.message, finding.hint) from error
+
+
+def _is_beyond_ssh(path: Path) -> bool:
+    """Whether a whole drive or share is missing, as those of the user's desktop are on Windows."""
+    return "SSH_CONNECTION" in os.environ and not os.path.exists(path.anchor)
 
 
 def find_reference(model: UserModel, of_host: dict[str, str], of_suite: dict[str, str]) -> Path | None:
