@@ -21,7 +21,8 @@ from packager.recipe.toml_file import BACKSLASH_HINT, Place, load_toml
 from packager.recipe.values import one_or_many, target_key
 
 # cmd.exe and PowerShell quote differently, so the one path in the command must need no quotes.
-_PLAIN_WINDOWS_PATH = re.compile(r"(~[/\\]|[A-Za-z]:[/\\])?[A-Za-z0-9_.][A-Za-z0-9_./\\-]*")
+# Windows' SFTP server expands __PROGRAMDATA__, and no shell does.
+_PLAIN_WINDOWS_PATH = re.compile(r"(~[/\\]|[A-Za-z]:[/\\])?(?!(?i:__PROGRAMDATA__))[\w.][\w./\\-]*", re.ASCII)
 
 
 def _no_control_characters(value: object) -> object:

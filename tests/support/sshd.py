@@ -54,8 +54,8 @@ def wait_until(condition, seconds=90):
 
 
 @contextmanager
-def sshd(folder, shell=("sh", "-c")):
-    """Sessions start in `folder`/home, and `shell` runs their commands."""
+def sshd(folder, shell=("sh", "-c"), profile=""):
+    """Sessions start in `folder`/home, and `shell` runs their commands. `profile` runs before SFTP too."""
     program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     sftp = next(filter(os.path.exists, SFTP_SERVERS), None)
     if not (program and sftp):
@@ -67,7 +67,7 @@ def sshd(folder, shell=("sh", "-c")):
     (folder / "authorized").write_text(make_key(folder / "key"))
     host_key = make_key(folder / "host")
     (folder / "session").write_text(
-        f'cd "{home}"\n'
+        f'cd "{home}"\n{profile}\n'
         f'[ "${{SSH_ORIGINAL_COMMAND% }}" = {sftp} ] && exec {sftp}\n'
         f'printf "%s\\n" "$SSH_ORIGINAL_COMMAND" >> "{folder}/commands"\n'
         'echo "Welcome to the lab"\n'

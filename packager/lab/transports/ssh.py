@@ -1,19 +1,18 @@
 """The transport to Windows OpenSSH and Linux hosts. Everything but the agent's start travels as files."""
 
 import asyncio
-import hashlib
 import re
 import secrets
 import shlex
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from packager.lab.hosts import Host
 from packager.lab.job import AGENT_NAME, Job, LargeFile
+from packager.lab.transports.sftp import has_file, make_folders, share_file, write_file
 from packager.lab.transports.transport import Receive, Transport, TransportError, relay
+from packager.lab.transports.windows_pythons import find_python
+from packager.lab.transports.windows_shell import batch_line, sftp_path, windows_shell
 from packager.plugins import hookimpl
 from packager.progress import Progress
 
@@ -22,6 +21,12 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 30
 _KEEPALIVE = {"keepalive_interval": 15, "keepalive_count_max": 4}
+# Agent forwarding and a terminal stay off, whatever the ssh config says. A terminal rewrites the output.
+_PLAIN_SESSIONS = {"agent_forwarding": False, "request_pty": False}
+_WINDOWS_LOGIN_HINT = (
+    "; Windows reads an administrator's keys from %ProgramData%\\ssh\\administrators_authorized_keys, "
+    "and refuses everyone if sshd's DefaultShell is not there"
+)
 
 
 @hookimpl
@@ -38,10 +43,13 @@ async def _run(host: Host, job: Job, receive: Receive, progress: Progress) -> No
         raise TransportError("environment-failed", "a lab needs asyncssh", hint) from error
 
     asyncio.get_running_loop().set_exception_handler(_ignore_orphaned_writes)
-    async with await _connect(host) as connection:
+    async with await _connect(host, job) as connection:
         try:
-            async with connection.start_sftp_client() as sftp:
-                command = await _send_job(sftp, host, job, progress)
+            async with await _start_sftp(connection, job) as sftp:
+                if job.is_for_windows:
+                    command = await _prepare_windows(connection, sftp, host, job, progress)
+                else:
+                    command = await _prepare_posix(sftp, host, job, progress)
             agent = await connection.create_process(command, encoding=None, stderr=asyncssh.STDOUT)
             await relay(agent.stdout.read, agent.stdin, receive)
             await agent.wait_closed()
@@ -74,7 +82,7 @@ def _lost(error: Exception) -> TransportError:
     return TransportError("connection-lost", f"the connection was lost: {error}", hint, retry=True)
 
 
-async def _connect(host: Host) -> "SSHClientConnection":
+async def _connect(host: Host, job: Job) -> "SSHClientConnection":
     import asyncssh
 
     address = host.address or host.name
@@ -91,7 +99,7 @@ async def _connect(host: Host) -> "SSHClientConnection":
         if settings.known_hosts is None:  # `UserKnownHostsFile none` would turn the check off.
             options["known_hosts"] = b""
         return await asyncssh.connect(
-            address, connect_timeout=_CONNECT_SECONDS, agent_forwarding=False, **_KEEPALIVE, **options
+            address, connect_timeout=_CONNECT_SECONDS, **_PLAIN_SESSIONS, **_KEEPALIVE, **options
         )
     except asyncssh.HostKeyNotVerifiable as error:
         hint = f"connect once with `ssh {address}` and compare the fingerprint, or set `known_hosts`"
@@ -99,6 +107,7 @@ async def _connect(host: Host) -> "SSHClientConnection":
         raise TransportError("host-key-untrusted", message, hint) from error
     except asyncssh.PermissionDenied as error:
         hint = "load the key into your ssh agent, or set `user` and `identity_file`"
+        hint += _WINDOWS_LOGIN_HINT if job.is_for_windows else ""
         raise TransportError("login-refused", f"{address} refused the login: {error.reason}", hint) from error
     except (OSError, asyncssh.Error) as error:
         message = f"cannot reach {address}: {str(error) or f'no answer in {_CONNECT_SECONDS} s'}"
@@ -112,15 +121,46 @@ async def _connect(host: Host) -> "SSHClientConnection":
         ) from error
 
 
-async def _send_job(sftp: "SFTPClient", host: Host, job: Job, progress: Progress) -> str:
-    """Upload what the host lacks, and return the command that starts the agent."""
-    workdir = re.sub(r"^~/", "", host.workdir.replace("\\", "/") if job.is_for_windows else host.workdir)
-    # Windows' SFTP server writes D:/lab as /D:/lab.
-    root = f"/{workdir}" if job.is_for_windows and workdir[1:2] == ":" else workdir
+async def _start_sftp(connection: "SSHClientConnection", job: Job) -> "SFTPClient":
+    """sshd starts its SFTP server through the user's shell, so a fault of that shell shows here first."""
+    import asyncssh
+
+    try:
+        return await connection.start_sftp_client()
+    except asyncssh.Error as error:
+        if connection.is_closed():
+            raise
+        hint = "check that the host serves SFTP, and that its shell's profile prints nothing"
+        if job.is_for_windows:
+            hint += "; sshd's DefaultShell must not come from the Microsoft Store"
+        raise TransportError("upload-failed", f"SFTP does not start: {error}", hint) from error
+
+
+async def _prepare_posix(sftp: "SFTPClient", host: Host, job: Job, progress: Progress) -> str:
+    """Send the job, and return the command that starts the agent."""
+    workdir = host.workdir.removeprefix("~/")
+    name = await _send_job(sftp, workdir, host, job, progress)
+    program, *arguments = host.python or job.default_python()
+    script = f"{workdir}/jobs/{name}/{AGENT_NAME}"
+    return shlex.join([re.sub(r"^~/", "./", program), *arguments, "-I", "--", script])
+
+
+async def _prepare_windows(
+    connection: "SSHClientConnection", sftp: "SFTPClient", host: Host, job: Job, progress: Progress
+) -> str:
+    workdir = host.workdir.replace("\\", "/").removeprefix("~/")
+    shell = await windows_shell(connection, sftp, workdir)
+    python = await find_python(shell, host, job, progress)
+    name = await _send_job(sftp, sftp_path(workdir), host, job, progress)
+    return await shell.command_for([rf'{batch_line(python)} -I "%~dp0%1\{AGENT_NAME}"'], rf"jobs\{name}")
+
+
+async def _send_job(sftp: "SFTPClient", root: str, host: Host, job: Job, progress: Progress) -> str:
+    """Upload what the host lacks, and return the name of the job's folder."""
     missing = [
         file
         for file in job.large_files
-        if not await _has(sftp, f"{root}/{_kept(file)}", file.path.stat().st_size)
+        if not await has_file(sftp, f"{root}/{_kept(file)}", file.path.stat().st_size)
     ]
     if missing:
         megabytes = sum(file.path.stat().st_size for file in missing) / 1e6
@@ -128,71 +168,14 @@ async def _send_job(sftp: "SFTPClient", host: Host, job: Job, progress: Progress
             f"{host.name}: sending {len(missing)} of {len(job.large_files)} files ({megabytes:.1f} MB)"
         )
     for file in missing:
-        await _upload(sftp, file.path, f"{root}/{_kept(file)}")
+        await share_file(sftp, file.path, f"{root}/{_kept(file)}")
 
     name = secrets.token_hex(4)
-    await _make_folders(sftp, f"{root}/jobs/{name}")
+    await make_folders(sftp, f"{root}/jobs/{name}")
     for file_name, data in job.small_files(host, lambda file: f"../../{_kept(file)}").items():
-        await _write(sftp, f"{root}/jobs/{name}/{file_name}", data)
-    program, *arguments = host.python or job.default_python()
-    if not job.is_for_windows:
-        script = f"{workdir}/jobs/{name}/{AGENT_NAME}"
-        return shlex.join([re.sub(r"^~/", "./", program), *arguments, "-I", "--", script])
-    # It lies outside the job's folder, which could not be deleted while cmd.exe has a file in it open.
-    batch = _batch_file([program, *arguments])
-    batch_name = f"start-{hashlib.sha256(batch).hexdigest()[:8]}.cmd"
-    if not await _has(sftp, f"{root}/{batch_name}", len(batch)):
-        await _write(sftp, f"{root}/{batch_name}", batch)
-    # The same words work whether the host's shell is cmd.exe or PowerShell.
-    return "cmd /d /c " + f"{workdir}/{batch_name} jobs/{name}".replace("/", "\\")
-
-
-async def _write(sftp: "SFTPClient", remote: str, data: bytes) -> None:
-    async with sftp.open(remote, "wb") as stream:
-        await stream.write(data)
+        await write_file(sftp, f"{root}/jobs/{name}/{file_name}", data)
+    return name
 
 
 def _kept(file: LargeFile) -> str:
     return f"files/{file.sha256[:16]}/{file.path.name}"
-
-
-def _batch_file(python: Sequence[str]) -> bytes:
-    # `py` takes its version switch only without quotes.
-    words = [word if re.fullmatch(r"[\w.-]+", word) else f'"{word.replace("%", "%%")}"' for word in python]
-    lines = ["@echo off", "chcp 65001 >nul <nul", f'{" ".join(words)} -I "%~dp0%1\\{AGENT_NAME}"']
-    return "".join(f"{line}\r\n" for line in lines).encode()
-
-
-async def _has(sftp: "SFTPClient", remote: str, size: int) -> bool:
-    """By name and size. The agent checks the hash."""
-    return await sftp.isfile(remote) and await sftp.getsize(remote) == size
-
-
-async def _make_folders(sftp: "SFTPClient", path: str) -> None:
-    """Start from the end, so that a drive's root is never asked for. Another job may be doing the same."""
-    import asyncssh
-
-    if await sftp.isdir(path):
-        return
-    parent = path.rstrip("/").rpartition("/")[0]
-    if parent and not parent.endswith(":"):
-        await _make_folders(sftp, parent)
-    try:
-        await sftp.mkdir(path)
-    except asyncssh.SFTPError:
-        if not await sftp.isdir(path):
-            raise
-
-
-async def _upload(sftp: "SFTPClient", local: Path, remote: str) -> None:
-    import asyncssh
-
-    await _make_folders(sftp, remote.rpartition("/")[0])
-    partial = f"{remote}.{secrets.token_hex(4)}.partial"
-    try:
-        await sftp.put(local, partial, follow_symlinks=True, sparse=False)
-        if not await _has(sftp, remote, local.stat().st_size):
-            await sftp.posix_rename(partial, remote)
-    finally:
-        with suppress(asyncssh.Error, OSError):
-            await sftp.remove(partial)
