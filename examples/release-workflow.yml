@@ -1,15 +1,22 @@
-# Builds a release, verifies it on one self-hosted runner for each target GPU, and publishes those bytes.
-# Copy it to .github/workflows/. Each runner needs the labels `windows` and its target's name, such as
-# `strix-halo`, and these in its .env file: TEXT_MODEL and VLM_MODEL (folders), and VLM_IMAGE (a file).
+# Builds a release from its lock, verifies it on one self-hosted runner for each target GPU, and publishes
+# those bytes with a signature. Copy it to .github/workflows/ in the repository that has your recipe.
+#
+# In that repository:
+#   the recipe, and beside it the lock that `packager lock` wrote
+#   .github/allowed_signers   a line for each runner's public key
+#   the variable PACKAGER     what pip installs: hipep-packager @ git+https://HOST/OWNER/packager@COMMIT
+#   the environment `release`, with the secret RELEASE_KEY: an OpenSSH private key with no passphrase
+# Each runner needs the labels `windows` and its target's name, such as `strix-halo`, and these in its .env
+# file: TEXT_MODEL and VLM_MODEL (folders), VLM_IMAGE (a file) and LAB_KEY (its private key's file).
 name: Release
 
 # Never add `pull_request`: it would run strangers' code on your machines.
 on:
   workflow_dispatch:
     inputs:
-      release:
-        description: The recipe's version
-        default: "0.5.1"
+      recipe:
+        description: The recipe's file
+        default: recipes/release.toml
         required: true
       publish:
         description: Publish if every target passes
@@ -22,29 +29,49 @@ permissions:
 concurrency: release
 
 env:
-  RELEASE: ${{ inputs.release }}
+  PACKAGER: ${{ vars.PACKAGER }}
+  RECIPE: ${{ inputs.recipe }}
 
 jobs:
   build:
     runs-on: ubuntu-latest
     outputs:
-      matrix: ${{ steps.matrix.outputs.matrix }}
+      matrix: ${{ steps.build.outputs.matrix }}
+      lock: ${{ steps.build.outputs.lock }}
+      baseline: ${{ steps.baseline.outputs.found }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: pip install .
-      - run: packager build --release "$RELEASE" --out release
-      - id: matrix
+      - run: pip install "${PACKAGER:?set the repository variable PACKAGER}"
+      - id: build
         run: |
+          lock="${RECIPE%.toml}.lock"
+          packager build --recipe "$RECIPE" --lock "$lock" --locked --out release
           matrix=$(packager matrix release)
-          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+          printf 'matrix=%s\nlock=%s\n' "$matrix" "$lock" >> "$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@v4
         with:
           name: release
           path: release
           compression-level: 0
+      - id: baseline
+        name: Fetch the evidence of the latest release, if there is one
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          tag=$(gh release list --limit 1000 --json tagName,isLatest --jq '.[] | select(.isLatest).tagName')
+          [ -n "$tag" ] || exit 0
+          assets=$(gh release view "$tag" --json assets --jq '.assets[].name')
+          grep -q '\.evidence\..*\.json$' <<< "$assets" || exit 0
+          gh release download "$tag" --pattern '*.evidence.*.json' --dir baseline
+          if grep -q '^ "status": "passed"' baseline/*.json; then echo found=true >> "$GITHUB_OUTPUT"; fi
+      - if: steps.baseline.outputs.found
+        uses: actions/upload-artifact@v4
+        with:
+          name: baseline
+          path: baseline
 
   verify:
     name: Verify on ${{ matrix.label }} with Python ${{ matrix.python }}
@@ -61,35 +88,42 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install .
+      - run: python -m pip install $env:PACKAGER
       - uses: actions/download-artifact@v4
         with:
           name: release
           path: release
+      - if: needs.build.outputs.baseline
+        uses: actions/download-artifact@v4
+        with:
+          name: baseline
+          path: baseline
       - env:
           TARGET: ${{ matrix.target }}
+          LOCK: ${{ needs.build.outputs.lock }}
           # Only the jobs of a release with several zips have `archive` and `suite`.
           ARCHIVE: release/${{ matrix.archive }}
           SUITE: ${{ matrix.suite }}
-        run: >-
-          python -m packager verify $env:ARCHIVE --target $env:TARGET "--suite=$env:SUITE" --evidence evidence
-          --model $env:TEXT_MODEL --model $env:VLM_MODEL --image $env:VLM_IMAGE
+        run: |
+          $baseline = @(if (Test-Path baseline) { '--baseline', 'baseline' })
+          python -m packager verify $env:ARCHIVE --target $env:TARGET "--suite=$env:SUITE" `
+            --lock $env:LOCK --sign $env:LAB_KEY --evidence evidence @baseline `
+            --model $env:TEXT_MODEL --model $env:VLM_MODEL --image $env:VLM_IMAGE
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
           name: evidence-${{ strategy.job-index }}-${{ github.run_attempt }}
-          path: evidence/*.json
+          path: evidence/*.json*
 
   merge:
     needs: [build, verify]
     if: ${{ !cancelled() && needs.build.result == 'success' }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: pip install .
+      - run: pip install "$PACKAGER"
       - uses: actions/download-artifact@v4
         with:
           pattern: evidence-*
@@ -109,6 +143,7 @@ jobs:
     needs: [verify, merge]
     if: inputs.publish
     runs-on: ubuntu-latest
+    environment: release
     permissions:
       contents: write
     steps:
@@ -116,7 +151,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: pip install .
+      - run: pip install "$PACKAGER"
       - uses: actions/download-artifact@v4
         with:
           name: release
@@ -125,6 +160,11 @@ jobs:
         with:
           name: results
           path: evidence
-      - run: packager publish release --to "github:$GITHUB_REPOSITORY" --evidence evidence
-        env:
+      - env:
           GITHUB_TOKEN: ${{ github.token }}
+          RELEASE_KEY: ${{ secrets.RELEASE_KEY }}
+        run: |
+          key="$RUNNER_TEMP/release-key"
+          (umask 077 && printf '%s\n' "${RELEASE_KEY:?set the secret RELEASE_KEY}" | tr -d '\r' > "$key")
+          packager publish release --to "github:$GITHUB_REPOSITORY" --evidence evidence \
+            --trust .github/allowed_signers --sign "$key"

@@ -81,6 +81,20 @@ def test_files_and_sizes(old, new, command):
     assert result.returncode == 0 and "+3 B" in result.stdout and "\x1b" not in result.stdout
 
 
+def test_generated_files_are_left_out_of_the_summary(project):
+    for version in ("1.0", "1.1"):
+        project.dll("a.dll", exports=["f", f"v{version[-1]}"])
+        project.recipe(EVERYTHING, HEAD.replace("1.0", version))
+        project.build("--out", version)
+    text = project.run("diff", "1.0", "1.1").stdout
+    assert "sbom" not in text and "Files: 1 changed, not counting 1 generated file." in text
+    files = project.run("diff", "1.0", "1.1", "--json").json()["files"]
+    assert sorted((file["generated"], file["path"][-8:]) for file in files) == [
+        (False, "mo/a.dll"),
+        (True, "cdx.json"),
+    ]
+
+
 def test_thousands_of_changes_fit_a_screen_or_two(old, new, command):
     old({f"demo/part{n % 5}/{n}.py": "a" for n in range(2000)})
     new({f"demo/part{n % 5}/{n}.py": "b" * (9000 if n == 777 else 2) for n in range(2000)})

@@ -1,11 +1,17 @@
 """Suites and lab files, as people write and save them."""
 
+from dataclasses import replace
+
 import pytest
 
 from packager.errors import InputError
+from packager.evidence.files import load_evidence
+from packager.evidence.signing import Signer
 from packager.lab.hosts import read_lab
+from packager.lab.keeper import Keeper
 from packager.recipe.suite import find_suite
-from tests.support.lab import QUICK_SUITE, release_info
+from tests.support.evidence import make_evidence
+from tests.support.lab import QUICK_SUITE, SHA256, release_info
 
 LAB = """schema = 1
 [defaults]
@@ -89,3 +95,10 @@ def test_a_suite_as_people_type_it(tmp_path):
     (tmp_path / "My Suite.TOML").write_text(text, encoding="utf-16", newline="\r\n")
     (benchmark,) = find_suite(str(tmp_path / "My Suite.TOML")).benchmarks
     assert (benchmark.kind, benchmark.models) == ("e2e", ("modèle*",))
+
+
+def test_evidence_is_kept_when_its_key_has_gone(keys, tmp_path):
+    keeper, signer = Keeper(tmp_path, [], tmp_path / "a.zip"), Signer.of(keys / "lab")
+    run = keeper.save(make_evidence(SHA256, release_info(), "strix-halo"))
+    fault = keeper.sign(run, replace(signer, key=tmp_path / "gone"))
+    assert "kept, but is not signed" in fault.message and load_evidence(tmp_path) == (run,)

@@ -127,6 +127,28 @@ def test_the_cache_cannot_be_pruned_under_a_run(native, tmp_path, own_cache):
     assert (run.returncode, refused.returncode, "verification" in refused.stderr) == (0, 3, True)
 
 
+def test_signed_evidence_opens_the_gate_and_an_unsigned_pass_is_never_signed(native, keys, tmp_path):
+    archive = native('[[steps]]\nimports = "demo"')
+    lab = write_lab(tmp_path / "lab.toml", one={"transport": "local", "python": sys.executable})
+
+    def publish():
+        return run_packager(
+            "publish", archive, "--to", f"dir:{tmp_path / 'site'}", "--trust", keys / "allowed"
+        )
+
+    assert verify(archive, "--lab", lab, "--sign", keys / "allowed").returncode == 2
+    assert verify(archive, "--lab", lab).returncode == 0 and "is not signed" in publish().stdout
+    (unsigned,) = archive.parent.glob("evidence/*.json")
+    assert sys.executable in unsigned.read_text()
+    runs = [verify(archive, "--lab", lab, "--sign", keys / "lab") for _ in range(2)]
+    assert [(run.returncode, "already passed" in run.stderr) for run in runs] == [(0, False), (0, True)]
+    (signature,) = archive.parent.glob("evidence/*.sig")
+    assert publish().returncode == 0
+    published = [path.read_bytes() for path in (tmp_path / "site").glob("*.*")]
+    assert signature.read_bytes() in published and signature.with_suffix("").read_bytes() in published
+    assert not any(str(path).encode() in data for path in (sys.prefix, tmp_path) for data in published)
+
+
 def test_a_host_is_rerun_only_when_its_settings_change(native, tmp_path):
     archive = native('[[steps]]\nimports = "demo"')
 

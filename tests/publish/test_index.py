@@ -16,7 +16,7 @@ from packager.publish.index_pages import JSON_TYPE
 from packager.publish.index_rules import refusals_of
 from packager.publish.publication import asset_at
 from packager.sample.toolchain import fat_binary, offload_bundle
-from packager.wheelfile.metadata import write_record
+from tests.support.audit_inputs import wheel_members
 from tests.support.indexes import ONLINE, PASSWORD, USER, devpi, pypiserver
 from tests.support.installers import install_for_windows
 from tests.support.keys import checked_as_the_notes_say
@@ -48,22 +48,15 @@ def credentials(monkeypatch, tmp_path):
     monkeypatch.setenv("TWINE_REPOSITORY_URL", "http://127.0.0.1:9/legacy/")
 
 
-def write_wheel(folder, name="theirs-1-py3-none-any.whl", metadata="", stream=False, data=b""):
-    project, version, *_ = name.split("-")
-    info = f"{project}-{version}.dist-info"
-    head = f"Metadata-Version: 2.4\nName: {project}\nVersion: {version}\n"
-    files = {
-        f"{project}.py": data,
-        f"{info}/METADATA": (head + metadata).encode(),
-        f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    rows = ((path, hashlib.sha256(text).hexdigest(), len(text)) for path, text in files.items())
-    files[f"{info}/RECORD"] = write_record(f"{info}/RECORD", rows)
+def write_wheel(folder, name="theirs-1-py3-none-any.whl", metadata="", stream=False, size=0):
+    files = wheel_members(
+        {"theirs.py": bytes(size)}, *name.removesuffix(".whl").split("-", 2), metadata=metadata
+    )
     folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
         archive._seekable = not stream
-        for path, text in files.items():
-            archive.writestr(path, text)
+        for path, data in files.items():
+            archive.writestr(path, data.replace(b"Version: 2.1", b"Version: 2.4") if metadata else data)
     return folder / name
 
 
@@ -192,7 +185,7 @@ def test_what_pypi_would_refuse_closes_the_gate_before_it_is_asked(shipment, war
         ({"metadata": "License-File: COPYING"}, "COPYING"),
         ({"metadata": "\nAn `open quote"}, "reStructuredText"),
         ({"stream": True}, "data descriptors"),
-        ({"data": bytes(65 << 20)}, "bomb"),
+        ({"size": 65 << 20}, "bomb"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
