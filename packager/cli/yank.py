@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--to", metavar="DESTINATION", required=True, help="where it was published")
     add("--reason", metavar="TEXT", default="", help="installers show it to those who pin this version")
+    add("--zip", metavar="PATTERN", action="append", default=[], help="in a folder, only these zips")
     add("--undo", action="store_true", help="lift the mark")
     add("--dry-run", action="store_true", help="show what would be marked, but change nothing")
 
@@ -30,15 +31,14 @@ def run(args: argparse.Namespace) -> int:
 
     result = yank(
         args.version, args.to, args.reason,
-        undo=args.undo, dry_run=args.dry_run, progress=stderr_progress(args.quiet),
+        zips=args.zip, undo=args.undo, dry_run=args.dry_run, progress=stderr_progress(args.quiet),
     )  # fmt: skip
 
     def print_text() -> None:
         print_findings(result.findings)
         print_table(("Name", "State"), [(mark.name, mark.state) for mark in result.marks])
         done = "is no longer yanked" if args.undo else "is yanked"
-        print(
-            "\nNothing was changed." if args.dry_run else printable(f"\n{args.version} {done} at {args.to}.")
-        )
+        print()
+        print("Nothing was changed." if args.dry_run else printable(f"{args.version} {done} at {args.to}."))
 
     return show(args, result.findings, print_text, marks=list(map(asdict, result.marks)))

@@ -71,6 +71,15 @@ def evidence_files(*places: Path) -> Iterator[EvidenceFile]:
                 raise InputError(f"{display_path(path)} is not evidence", "`packager verify` writes it")
 
 
+def lost_evidence(*folders: Path) -> list[Path]:
+    """The files whose signatures are still there."""
+    signed = (
+        path.with_suffix("") for folder in folders for path in folder.rglob(f"*.json{SIGNATURE_SUFFIX}")
+    )
+    lost = (path for path in signed if _EVIDENCE_NAME.search(path.name) and not path.exists())
+    return sorted({path for path in lost if not path.name.startswith("._")})
+
+
 def distinct_runs(files: Iterable[EvidenceFile]) -> tuple[Evidence, ...]:
     found = {file.run.model_dump_json(): file.run for file in files}
     return tuple(sorted(found.values(), key=lambda evidence: evidence.finished))

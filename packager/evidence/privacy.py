@@ -12,6 +12,7 @@ from typing import Any
 from packager.cache import cache_root
 from packager.evidence.model import Evidence, host_alias
 from packager.recipe.strict import Model
+from packager.sources.download import shown_url
 
 _LOCAL, _USER = "<local>", "<user>"
 # These say nothing of a person, and are common words in logs.
@@ -19,21 +20,27 @@ _ROLES = {"root", "admin", "administrator", "user", "runner", "runneradmin", "ub
 _ROLES |= {"public", "default", "system", "packager", "python", "gpu", "lab", "dev", "app"}
 _HOME = re.compile(r"""(?:/home/|[\\/]Users[\\/]+)([^\\/\n"'<>|:*?]+(?=[\\/])|[\w.-]+)""", re.IGNORECASE)
 _WORD = r"""[^\s\\/"'`<>|:;,*?]+"""
-# A folder's name may have a few words. A file's is taken to end at the first space.
 _PATH = re.compile(
-    rf"""(?:{_LOCAL}|file://|(?<!\w)[A-Za-z]:(?!//)|(?<![\w\\])\\\\(?=\w)\w[\w.$-]*|(?<![\w./\\~)\]}}%<])(?=/[^/]))
-    (?:[\\/]+{_WORD}(?:(?:\ (?!-|[^\s\\/]*=){_WORD}){{1,3}}(?=[\\/]))?)+""",
+    rf"""(?: {_LOCAL} | file:// | (?<!\w)[A-Za-z]:(?!//)
+        | (?<![\w\\])\\\\\w[\w.$-]*                                     # A share.
+        | (?: (?<![\w./\\~)\]}}%<])(?<!{_USER}) | (?<=\ -[IL]) )(?=/[^/])
+    ) (?: [\\/]+{_WORD}
+        (?: (?:\ (?!-|[^\s\\/]*=){_WORD}){{1,3}} (?=[\\/]) )?           # A folder may have more words.
+    )+""",
     re.VERBOSE,
 )
 _SYSTEM = re.compile(r"/(usr|lib|lib64|bin|etc|dev|proc|sys)/|[A-Za-z]:[\\/]+Windows[\\/]", re.IGNORECASE)
-_GRAPH_NODE = re.compile(r"(/[\w.:-]+)*/(?:[A-Z]\w*|output_\d+)")
+_GRAPH_NODE = re.compile(r"(?=/model/|/lm_head/|.*\.\d+/)(/[\w.:-]+)*/(?:[A-Z]\w*|output_\d+)")
+_URL = re.compile(r"""https?://[^\s"'<>]+""")
 _USUAL_ROOTS = {"home", "Users", "root", "tmp", "var", "mnt", "media", "srv", "opt", "data", "scratch"}
 
 
 class Redactor:
     """Of a path it keeps the last part, which is what a reader of a log needs."""
 
-    def __init__(self, folders: Iterable[str | Path] = (), text: str = "") -> None:
+    def __init__(
+        self, folders: Iterable[str | Path] = (), text: str = "", *, with_account: bool = True
+    ) -> None:
         """`folders` are known to be private, however they are spelt. `text` may show more users' homes."""
         known = {str(folder).rstrip("\\/") for folder in (*folders, *_own_folders())}
         self._roots = _USUAL_ROOTS.union(*(PurePosixPath(folder).parts[1:2] for folder in known))
@@ -43,13 +50,15 @@ class Redactor:
             if len(parts := re.split(r"[\\/]", folder)) > 2 and not _SYSTEM.match(folder)
         )
         self._folders = re.compile(rf"(?<![\w>])(?:[A-Za-z]:)?(?:{'|'.join(spellings) or '(?!)'})(?![\w.-])")
-        names = {*_HOME.findall("\n".join((text, *known))), *_own_names()}
+        names = set(_HOME.findall(text))
+        names |= {*_HOME.findall("\n".join(known)), *_own_names()} if with_account else set()
         personal = sorted((n for n in names if len(n) > 2 and n.lower() not in _ROLES), key=len, reverse=True)
         self._names = re.compile(
-            rf"(?<![a-z<])(?:{'|'.join(map(re.escape, personal)) or '(?!)'})s?(?![a-z])", re.IGNORECASE
+            rf"(?<![A-Za-z<])(?:{'|'.join(map(re.escape, personal)) or '(?!)'})s?(?![A-Za-z])"
         )
 
     def text(self, text: str) -> str:
+        text = _URL.sub(lambda url: shown_url(url[0]), text)
         return self._names.sub(_USER, _PATH.sub(self._shortened, self._folders.sub(_LOCAL, text)))
 
     def value(self, value: Any) -> Any:
@@ -62,7 +71,7 @@ class Redactor:
 
     def host(self, name: str) -> str:
         """Machines are often named after their owners."""
-        return host_alias(name) if self._names.search(name) else name
+        return host_alias(name) if re.search(self._names.pattern, name, re.IGNORECASE) else name
 
     def _shortened(self, match: re.Match[str]) -> str:
         path = match[0]
@@ -77,10 +86,12 @@ class Redactor:
         return _LOCAL if parts[-2].lower() in ("home", "users") else f"{_LOCAL}/{parts[-1]}"
 
 
-def redacted(run: Evidence, folders: Iterable[Path] = ()) -> Evidence:
+def redacted(run: Evidence, folders: Iterable[Path] = (), *, with_account: bool = True) -> Evidence:
     """It proves, and fails, just what `run` does. Names of models and of a suite's steps stay."""
     given = (re.sub(r"[\\/][^\\/]*[\\/]?$", "", path) for path in (*run.given, *(m.path for m in run.models)))
-    redactor = Redactor((*folders, *filter(_PATH.match, given)), run.model_dump_json())
+    redactor = Redactor(
+        (*folders, *filter(_PATH.match, given)), run.model_dump_json(), with_account=with_account
+    )
 
     def cleaned(part: Model, *fields: str) -> Model:
         return part.model_copy(update={name: redactor.value(getattr(part, name)) for name in fields})

@@ -1,9 +1,10 @@
 """Which evidence may open the gate. A failure counts whoever signed it; nothing else does."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from packager.evidence.files import EvidenceFile, distinct_runs
+from packager.evidence.files import EvidenceFile, distinct_runs, evidence_files, lost_evidence
 from packager.evidence.model import Subject
 from packager.evidence.sharing import judge_set
 from packager.evidence.signing import Standing, standing_of
@@ -28,8 +29,8 @@ class Witness:
 
 
 def examine(
-    files: Sequence[EvidenceFile], beside: Sequence[EvidenceFile], signers: Mapping[str, Sequence[str]]
-) -> list[Witness]:
+    places: Sequence[Path], beside: Sequence[Path], signers: Mapping[str, Sequence[str]]
+) -> tuple[list[Witness], list[Finding]]:
     """`signers` are by each zip's hash. A zip that names none goes by those of the rest of its set."""
     anyone = list(dict.fromkeys(line for lines in signers.values() for line in lines))
 
@@ -39,9 +40,11 @@ def examine(
             file, standing_of(file.data, file.signature, allowed) if allowed else "trusted", may_prove
         )
 
-    asked = {file.path.resolve() for file in files}
-    others = (file for file in beside if file.path.resolve() not in asked)
-    return [*(witness(file, True) for file in files), *(witness(file, False) for file in others)]
+    witnesses = [witness(file, True) for file in evidence_files(*places)]
+    asked = {one.file.path.resolve() for one in witnesses}
+    witnesses += [witness(f, False) for f in evidence_files(*beside) if f.path.resolve() not in asked]
+    edited = [one.file.path for one in witnesses if one.standing == "edited"]
+    return witnesses, list(map(_tampering, (*edited, *(lost_evidence(*places, *beside) if anyone else ()))))
 
 
 def judge_witnesses(archives: Sequence[Subject], witnesses: Sequence[Witness]) -> tuple[Verdict, ...]:
@@ -52,17 +55,10 @@ def judge_witnesses(archives: Sequence[Subject], witnesses: Sequence[Witness]) -
     return tuple(_explained(verdict, witnesses) for verdict in verdicts)
 
 
-def edit_findings(witnesses: Sequence[Witness]) -> Iterator[Finding]:
-    """Like a damaged file, an edited one may have recorded a failure."""
-    for witness in witnesses:
-        if witness.standing == "edited":
-            yield Finding(
-                "evidence-edited",
-                "error",
-                "this evidence does not match its signature, and may have recorded a failure",
-                "copy it and its .sig file again from the machine that wrote them, or remove both",
-                path=display_path(witness.file.path),
-            )
+def _tampering(path: Path) -> Finding:
+    message = "this evidence is not what its signature is for, and may have recorded a failure"
+    hint = "copy it and its .sig file again from the machine that wrote them, or remove both"
+    return Finding("evidence-edited", "error", message, hint, path=display_path(path))
 
 
 def _explained(verdict: Verdict, witnesses: Sequence[Witness]) -> Verdict:

@@ -1,5 +1,6 @@
 """Hands a publication to its publisher, which may have been written when a release was one zip."""
 
+import glob
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from packager.errors import PackagerError
 from packager.files import display_path, write_atomically
 from packager.findings import Finding
 from packager.publish.publication import Asset, Publication, Publisher, PublishRequest, Upload, notes_asset
+from packager.publish.record import evidence_prefix
 
 _RECORD_FOLDER = "signed"
 
@@ -30,11 +32,23 @@ def deliver(
 def keep_record(publication: Publication, beside: Path, dry_run: bool) -> list[Finding]:
     """A package index has no place for a signature, or for the files that it covers."""
     folder = beside / _RECORD_FOLDER
+    for old in () if dry_run else folder.glob(f"{glob.escape(evidence_prefix(publication.name))}*"):
+        old.unlink()
     for asset in () if dry_run else (*publication.attachments, notes_asset(publication)):
         if asset not in publication.archives:
             write_atomically(folder / asset.name, asset.path.read_bytes(), durable=True)
     message = f"an index takes only wheels, so the signed checksums go to {display_path(folder)}"
     return [Finding("signature-kept", "note", message, "put them where your users can fetch them")]
+
+
+def standing_record(publication: Publication, uploads: Sequence[Upload]) -> list[Finding]:
+    last = publication.attachments[-1]
+    if not any((upload.name, upload.state) == (last.name, "present") for upload in uploads):
+        return []
+    message = (
+        "this was published before, so the notes, their waivers and any signature are those of that time"
+    )
+    return [Finding("record-kept", "note", message, "to replace them, delete the zip and its files there")]
 
 
 def _takes_all(publication: Publication, planned: Sequence[Upload]) -> bool:

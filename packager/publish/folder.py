@@ -6,17 +6,21 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from packager.audit.wording import listed
+from packager.evidence.files import signature_path
 from packager.files import (
     CHUNK_BYTES,
     display_path,
     holding_folder,
+    read_text,
     replacing,
     require_room_for_folder,
     sha256_of,
     undone_on_failure,
 )
 from packager.plugins import hookimpl
-from packager.publish.folder_history import earlier_zips, root_of, yank_in_folder, yanked_wheels
+from packager.publish.folder_history import earlier_zips, root_of
+from packager.publish.folder_yanks import inherit_yank, yank_in_folder, yanked_wheels
 from packager.publish.publication import (
     Asset,
     Publication,
@@ -28,7 +32,7 @@ from packager.publish.publication import (
     other_bytes_error,
     written_asset,
 )
-from packager.publish.record import Record
+from packager.publish.record import Record, checksums_name
 from packager.publish.simple_index import is_listed, pages_of, project_of, update_index
 from packager.wheelfile.metadata import wheel_metadata
 
@@ -59,20 +63,34 @@ def _publish(request: PublishRequest) -> list[Upload]:
         require_room_for_folder(folder)
     with nullcontext() if request.dry_run else holding_folder(root, request.progress.say):
         there = [asset for asset in assets if (root / asset.name).exists()]
-        record = Record(publication, {*(asset.name for asset in there), *(p.name for p in root.glob("*"))})
+        names = (asset.name for asset in (*there, *_signed_for(root, publication, assets)))
+        record = Record(publication, {*names, *(path.name for path in root.glob("*"))})
         if taken := [asset.name for asset in there if _is_in_the_way(root / asset.name, asset, record)]:
             raise other_bytes_error(taken, display_path(root))
         assets = record.wanted(assets)
         new = [asset for asset in assets if asset not in there or record.replaces(asset)]
         if not request.dry_run:
-            for folder in folders:
+            for folder in (*folders, root / "simple"):
                 # Left by a publish that was killed.
                 for partial in folder.glob(f".{'?' * 16}.partial"):
                     partial.unlink()
             if new or not is_listed(root / "simple", (wheel.name for wheel in publication.wheels)):
-                _add(root, new, record.outdated(assets), publication)
+                _add(root, new, outdated := record.outdated(assets), publication)
+                if outdated:
+                    request.progress.say(f"Removed what described the earlier files: {listed(outdated)}")
     state: State = "planned" if request.dry_run else "uploaded"
     return [Upload(asset.name, asset.size, state if asset in new else "present") for asset in assets]
+
+
+def _signed_for(root: Path, publication: Publication, assets: Sequence[Asset]) -> list[Asset]:
+    """Those that a signature there already covers. If one was lost, putting it back renews nothing."""
+    checksums = root / checksums_name(publication.name)
+    lines = (
+        read_text(checksums).splitlines()
+        if checksums.is_file() and signature_path(checksums).is_file()
+        else []
+    )
+    return [asset for asset in assets if f"{asset.sha256}  {asset.name}" in lines]
 
 
 def _is_in_the_way(path: Path, asset: Asset, record: Record) -> bool:
@@ -95,3 +113,4 @@ def _add(root: Path, assets: Sequence[Asset], outdated: Sequence[str], publicati
                 (root / name).unlink()
         # The pages come last, so that they never link to a file that is not there.
         update_index(root / "simple", hashes)
+        inherit_yank(root, publication, [asset.name for asset in assets])

@@ -127,11 +127,11 @@ class _Release:
             )
         body = self._with_notes(release.get("body") or "", replace=is_draft)
         _check_room(body, len({*there, *(asset.name for asset in due)}))
-        for name in record.outdated(assets):
+        # The old record goes first, and its signature first of all, or a later try would take it for whole.
+        for name in (*record.outdated(assets), *(a.name for a in reversed(due) if a.name in there)):
             self._delete(there[name])
+            self._request.progress.say(f"Removed the earlier {name}")
         for asset in due:
-            if asset.name in there:
-                self._delete(there[asset.name])
             if not is_draft and asset.name not in whole:
                 self._exposed.add(asset.name)
             self._upload(release["upload_url"], asset)

@@ -1,6 +1,7 @@
 """A repository's releases: which there are, which is the latest, and which are yanked."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -127,10 +128,13 @@ def earlier_zips(request: PublishRequest) -> list[Earlier] | None:
             if (version := version_of(release)) and not release["draft"]:
                 assets = release.get("assets", ())
                 names = {asset["name"]: asset for asset in assets if asset["state"] == "uploaded"}
-                for name, asset in names.items():
-                    # Other zips may lie there too. One that packager published has its SBOM beside it.
-                    if name.endswith(".zip") and f"{name.removesuffix('.zip')}.cdx.json" in names:
-                        yield Earlier(name, version, partial(_fetch, request, asset), is_yanked(release))
+                for name in (name for name in names if name.endswith(".zip")):
+                    sbom = names.get(f"{name.removesuffix('.zip')}.cdx.json")
+                    fetch, read = (
+                        partial(_fetch, request, names[name]),
+                        sbom and partial(_read, request, sbom),
+                    )
+                    yield Earlier(name, version, fetch, is_yanked(release), read)
 
     with releases_of(request.location, request.progress) as releases:
         return with_retries(lambda: list(listed(releases)), request.progress)
@@ -140,17 +144,22 @@ def _fetch(request: PublishRequest, asset: Any, folder: Path) -> Path:
     from packager.publish.github_api import with_retries
 
     path = folder / Path(asset["name"]).name
-    request.progress.say(f"Downloading {path.name}, to compare with it")
+    request.progress.say(f"Downloading {path.name}")
     with releases_of(request.location, request.progress) as releases:
         with_retries(partial(releases.api.download, releases.asset_url(asset), path), request.progress)
     return path
+
+
+def _read(request: PublishRequest, asset: Any) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="packager-sbom-") as folder:
+        return _fetch(request, asset, Path(folder)).read_bytes()
 
 
 def yank_release(request: YankRequest) -> list[Mark]:
     """As a pre-release it cannot be the latest. Immutable releases allow all of this too."""
     from packager.publish.github_api import with_retries
 
-    if request.project:
+    if request.project or request.archives:
         raise InputError("GitHub marks only a whole release", f"give its version alone: {request.version}")
     with releases_of(request.location, request.progress) as releases:
         public = [one for one in with_retries(releases.all, request.progress) if not one["draft"]]

@@ -1,12 +1,14 @@
 """`index:URL`, `pypi:` and `testpypi:`: the release's own wheels, on a package index."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from packager.audit.wording import listed
@@ -15,6 +17,7 @@ from packager.findings import Finding
 from packager.plugins import hookimpl
 from packager.publish.index_pages import Link
 from packager.publish.index_rules import PYPI_DAYS_OPEN, PYPI_LIMIT, refusals_of
+from packager.publish.ownership import wheels_in
 from packager.publish.previous import standing
 from packager.publish.publication import (
     Asset,
@@ -30,7 +33,8 @@ from packager.publish.publication import (
     other_bytes_error,
 )
 from packager.publish.upload_order import in_upload_order
-from packager.wheelfile.names import WheelName
+from packager.wheelfile.metadata import read_headers, wheel_metadata
+from packager.wheelfile.names import WheelName, required_name
 from packager.wheelfile.platforms import installs_on
 
 if TYPE_CHECKING:
@@ -155,22 +159,34 @@ def _earlier(name: str, request: PublishRequest) -> list[Earlier] | None:
         new = Version(wheel.version)
         older = {
             standing(link.version, link.yanked is not None, new): link
-            for link in links
-            if link.filename.endswith(".whl") and link.version and link.version <= new
-            if installs_on(link.filename, publication.python, publication.platform)
+            for link in _installable(links, publication)
+            if link.version and (link.version == new or Version(link.version.public) < Version(new.public))
         }
         chosen += [older[max(older)]] if older else []
     ours = {wheel.name for wheel in publication.wheels}
     if not (others := [link for link in chosen if link.filename not in ours]):
         return []
     label = listed(link.filename for link in others)
-    return [Earlier(label, Version(publication.version), partial(_download, index, chosen))]
+    return [Earlier(label, Version(publication.version), partial(_download, index, publication, chosen))]
 
 
-def _download(index: "Index", links: Sequence[Link], folder: Path) -> Path:
+def _installable(links: Iterable[Link], publication: Publication) -> Iterator[Link]:
+    wheels = (link for link in links if link.filename.endswith(".whl"))
+    return (link for link in wheels if installs_on(link.filename, publication.python, publication.platform))
+
+
+def _download(index: "Index", publication: Publication, chosen: Sequence[Link], folder: Path) -> Path:
+    """With the siblings that the new release no longer has: those that one pins to its own version."""
+    links, seen = list(chosen), {wheel.name.project for wheel in wheels_in(publication.archive.path)}
     for link in links:
-        if link.sha256 not in (None, index.download(link, folder / Path(link.filename).name)):
+        if link.sha256 not in (None, index.download(link, path := folder / Path(link.filename).name)):
             raise MachineError(f"{link.filename} is not what {index.url} lists", "publish again")
+        for text in read_headers(wheel_metadata(path)).get("requires-dist", ()):
+            project = canonicalize_name(required_name(text))
+            if project not in seen and re.search(rf"==\s*{re.escape(str(link.version))}(?![\w.+])", text):
+                seen.add(project)
+                found = _installable(index.links(project) or (), publication)
+                links += [one for one in found if one.version == link.version][:1]
     return folder
 
 

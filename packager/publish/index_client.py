@@ -37,7 +37,7 @@ class Index:
     """`location` is a URL or a section of .pypirc, and then any of #limit=SIZE and #simple=URL."""
 
     def __init__(self, location: str, name: str = "") -> None:
-        address, *words = location.split("#")
+        address, *words = re.split("#(?=limit=|simple=)", location)
         if bool(address) == bool(name):
             raise InputError("this destination needs exactly one address", "write index:URL, or pypi: alone")
         self._address = name or address
@@ -47,8 +47,10 @@ class Index:
         except ValueError as error:
             raise InputError(*error.args) from None
         self._given_listing = options.pop("simple", None)
-        if options:
-            raise InputError(f"an index has no option `{min(options)}`", "it has #limit=SIZE and #simple=URL")
+        # Neither is quoted, since a mistyped one may show its password.
+        if "#" in address or not re.match("https?://[^#]+$", self._given_listing or "http://none"):
+            hint = "the options are #limit=SIZE and #simple=https://...; in a password, write # as %23"
+            raise InputError("what follows a # in this destination is no option of an index", hint)
         self._quiet = self._settings(may_ask=False)
         self.url = shown_url(str(self._quiet.repository_config["repository"]))
         self.is_warehouse = bool(name) or self.url.rstrip("/").endswith("/legacy")
@@ -133,13 +135,16 @@ class Index:
 
     @cached_property
     def _listing(self) -> str | None:
-        if self._given_listing or self._quiet.auth.is_pypi():
-            return (self._given_listing or f"{self.site}/simple").rstrip("/") + "/"
+        if not self._given_listing and self._quiet.auth.is_pypi():
+            return f"{self.site}/simple/"
         base = self.site if self.is_warehouse else self.url.rstrip("/")
-        for url in (f"{base}/simple/", f"{base}/+simple/"):
+        given = [self._given_listing.rstrip("/") + "/"] if self._given_listing else []
+        for url in given or (f"{base}/simple/", f"{base}/+simple/"):
             if response := self._get(url):
                 response.close()
                 return response.url
+        if given:  # It would seem to have no files, and a server may overwrite them.
+            raise InputError(f"there is no listing at {shown_url(given[0])}", "give the URL that pip uses")
         return None
 
     def _get(self, url: str) -> requests.Response | None:

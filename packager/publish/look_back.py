@@ -1,131 +1,106 @@
-"""Compares each zip with its predecessor at the destination, and closes the gate on what users would lose."""
+"""Compares each zip with what the destination has, and closes the gate on any loss that is not waived."""
 
-import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from packager.audit.release import read_release_info
-from packager.audit.wording import listed
-from packager.compare.diff import diff
-from packager.compare.zips import Operand, predecessor
+from packager.audit.built import releases_among
+from packager.compare.zips import Operand, operands, predecessor
 from packager.errors import InputError, suggest
+from packager.files import display_path
 from packager.findings import Finding
-from packager.gpus import is_arch
 from packager.grouping import grouped
 from packager.publish.gate import Gate
+from packager.publish.losses import (
+    DROPPED,
+    REUSED,
+    UNCHECKED,
+    Look,
+    Loss,
+    against_wheels,
+    against_zips,
+    reused_in,
+)
 from packager.publish.previous import Shelf
-from packager.publish.publication import Asset, Publisher, PublishRequest
+from packager.publish.publication import Earlier, Publication, Publisher, PublishRequest
 from packager.publish.waivers import checked_reason, is_for_a_target, narrowest_last, zips_meant
-from packager.recipe.info import ReleaseInfo, Target
+from packager.recipe.info import ReleaseInfo
 from packager.recipe.values import target_key
-from packager.wheelfile.metadata import read_headers, wheel_metadata
 
-DROPPED, REUSED, UNCHECKED = "target-dropped", "version-reused", "previous-unchecked"
 _BY_HAND = "give the last release's zip with --previous, and the gate compares with that"
 
 
-@dataclass(frozen=True)
-class Loss:
-    finding: Finding
-    words: tuple[str, ...]
-    """What `--waive` calls it besides its code, the usual name first."""
-
-    @property
-    def summary(self) -> str:
-        return self.finding.message.partition("\n")[0]
-
-
-@dataclass(frozen=True)
-class Look:
-    previous: str | None = None
-    losses: tuple[Loss, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    """Those that leave the gate open."""
-    is_blind: bool = False
-
-
 def look_back(
-    publisher: Publisher, request: PublishRequest, info: ReleaseInfo, shelf: Shelf, given: Sequence[Operand]
-) -> Look:
-    """`request` is for one zip. `given` takes the place of what the destination has."""
-    publication = request.publication
-    new = Operand(publication.archive.path, info)
+    publisher: Publisher,
+    request: PublishRequest,
+    parts: Mapping[Publication, ReleaseInfo],
+    given: Path | None,
+) -> list[Look]:
+    """One for each zip. `given` takes the place of what the destination has."""
+    whole = [Operand(part.archive.path, info) for part, info in parts.items()]
     if given:
-        old = predecessor(new, given)
-        return _compared(old.path.name, old.path, new.path, info, request) if old else Look()
-    if (found := publisher.earlier(request) if publisher.earlier else None) is None:
-        message = f"`{publisher.name}:` does not say{' in a dry run' * request.dry_run} what it already has"
-        message += ", so nothing was compared"
-        return Look(findings=(Finding("previous-unchecked", "note", message, _BY_HAND),), is_blind=True)
-    try:
-        if publisher.is_index:
-            earlier = next(iter(found), None)
-        else:
-            earlier = shelf.previous_zip(new, Version(info.version), list(found))
-        if not earlier:
-            return Look()
-        with tempfile.TemporaryDirectory(dir=new.path.parent) as folder:
-            ours = _linked(publication.wheels, Path(folder)) if publisher.is_index else new.path
-            return _compared(earlier.name, shelf.path_of(earlier), ours, info, request)
-    except InputError as error:
-        message = f"the previous release cannot be read: {error.message}"
-        return Look(losses=(Loss(Finding("previous-unchecked", "error", message, _BY_HAND), ()),))
-
-
-def _linked(wheels: Iterable[Asset], folder: Path) -> Path:
-    for wheel in wheels:
-        os.link(wheel.path, folder / wheel.name)
-    return folder
-
-
-def _compared(name: str, old: Path, new: Path, info: ReleaseInfo, request: PublishRequest) -> Look:
-    request.progress.say(f"Comparing with {name}")
-    difference = diff(old, new, progress=request.progress)
-    before = read_release_info(old)
-    promised = before.policy.targets if before else [_bare(arch) for arch in _extras_lost(old, new)]
-    losses = list(_dropped(name, promised, info.policy.targets if before else (), difference.dropped))
-    others = []
-    for finding in difference.findings:
-        if (finding.code, finding.severity) == (REUSED, "error"):
-            losses.append(Loss(finding, (finding.wheel or REUSED,)))
-        elif finding.severity != "note" and not (finding.code == DROPPED and losses):
-            others.append(replace(finding, severity="warning"))
-    return Look(name, tuple(losses), tuple(others))
-
-
-def _dropped(name: str, old: Sequence[Target], new: Sequence[Target], lost: Sequence[str]) -> Iterator[Loss]:
-    """A target that is no longer listed is no longer verified, whatever code is left for it."""
-    kept = {word for target in new for word in (target.name, *target.archs)}
-    unnamed = [gpu for gpu in lost if not any(gpu in target.archs for target in old)]
-    for target in (*old, *map(_bare, unnamed)):
-        if gone := [arch for arch in target.archs if arch in lost]:
-            fate = "does not run on"
-        elif gone := [word for word in target.archs or (target.name,) if word not in kept]:
-            fate = "no longer lists"
-        else:
+        return _against_given(given, whole, request)
+    shelf, looks = Shelf(whole[0].path.parent), []
+    for new, (part, info) in zip(whole, parts.items(), strict=True):
+        own = replace(request, publication=part)
+        if (found := publisher.earlier(own) if publisher.earlier else None) is None:
+            when = " in a dry run" if request.dry_run and publisher.earlier else ""
+            message = f"`{publisher.name}:` does not say{when} what it already has, so nothing was compared"
+            looks.append(
+                Look(findings=(Finding("previous-unchecked", "note", message, _BY_HAND),), is_blind=True)
+            )
             continue
-        gpu = target.label + (f" ({listed(gone)})" if target.archs and gone != [target.label] else "")
-        message = f"this release {fate} {gpu}, which {name} served"
-        words = (target.name, target_key(target.label), *target.archs)
-        yield Loss(Finding("target-dropped", "error", message, "build for it again"), words)
+        try:
+            if publisher.is_index:
+                looks.append(_at_an_index(new, own, found, shelf))
+            else:
+                looks.append(_among_zips(new, info, whole, own, found, shelf))
+        except InputError as error:
+            message = f"an earlier release cannot be read\n{error.message}"
+            looks.append(Look(losses=(Loss(Finding("previous-unchecked", "error", message, _BY_HAND), ()),)))
+    return looks
 
 
-def _bare(arch: str) -> Target:
-    return Target(name=arch, label=arch, arch=arch)
+def _against_given(given: Path, whole: Sequence[Operand], request: PublishRequest) -> list[Look]:
+    # A folder stands for its zip, whose targets count.
+    olds = operands(list(releases_among([given])) or given)
+    if not any(predecessor(new, olds) for new in whole):
+        raise InputError(f"{display_path(given)} is for another system", "give the last release for this one")
+    return [
+        against_zips(new, olds, whole, request.progress) if predecessor(new, olds) else Look()
+        for new in whole
+    ]
 
 
-def _extras_lost(old: Path, new: Path) -> list[str]:
-    """Bare wheels list no targets, but one that has a wheel for each GPU has an extra for each."""
+def _among_zips(
+    new: Operand,
+    info: ReleaseInfo,
+    whole: Sequence[Operand],
+    request: PublishRequest,
+    found: Iterable[Earlier],
+    shelf: Shelf,
+) -> Look:
+    # Other bytes under one of these names are the publisher's to refuse.
+    themselves = {(Version(info.version), one.path.name) for one in whole}
+    others = [earlier for earlier in found if (earlier.version, earlier.name) not in themselves]
+    olds = shelf.previous_zips(new.path, info, others)
+    look = against_zips(new, olds, whole, request.progress) if olds else Look()
+    rivals = (rival for rival in shelf.rivals(new.path, info, others) if rival.path.name != look.previous)
+    reused = (loss for rival in rivals for loss in reused_in(new, rival, request.progress))
+    return replace(look, losses=tuple(dict.fromkeys((*look.losses, *reused))))
 
-    def extras(place: Path) -> set[str]:
-        headers = (read_headers(wheel_metadata(wheel)) for wheel in place.glob("*.whl"))
-        return {extra.replace("-", "_") for one in headers for extra in one.get("provides-extra", ())}
 
-    return sorted(filter(is_arch, extras(old) - extras(new))) if new.is_dir() else []
+def _at_an_index(new: Operand, request: PublishRequest, found: Iterable[Earlier], shelf: Shelf) -> Look:
+    if not (earlier := next(iter(found), None)):
+        return Look()
+    with tempfile.TemporaryDirectory(dir=new.path.parent) as ours:
+        for wheel in request.publication.wheels:
+            shutil.copy(wheel.path, ours)
+        return against_wheels(new, Path(ours), earlier.name, shelf.fetched(earlier).path, request.progress)
 
 
 def with_looks(gate: Gate, looks: Sequence[Look], waivers: Mapping[str, str]) -> Gate:

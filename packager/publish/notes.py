@@ -34,7 +34,8 @@ def checking_notes(checksums: str, signer: Signer) -> str:
     blocks = (
         "## Checking a download",
         f"Put {markdown_text(checksums)} and its .sig file beside your download, and run this in a POSIX "
-        "shell, such as Git Bash on Windows. It must print `Good`, and then `OK` after your file's name.",
+        "shell, such as Git Bash on Windows. It must print `Good`, and then `OK` after your file's name. "
+        "A wheel must lie at the path that the checksums give for it.",
         _code(commands),
         f"The key is `{signer.fingerprint}`. Compare it with a copy from another place: whoever could "
         "replace these files could replace this page too.",

@@ -1,6 +1,8 @@
-"""Which of a zip's wheels are its maker's own, and which are someone else's."""
+"""Which of a zip's wheels are its maker's own, and which are someone else's, as its SBOM tells."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from packager.assemble.wheels.sbom import SBOM_NAME
 from packager.errors import InputError
@@ -9,22 +11,40 @@ from packager.recipe.strict import parse_stored
 from packager.sources.listing import list_zip_members
 from packager.wheelfile.names import WheelName
 
-_HINT = "publish the zip as `packager build` wrote it"
+_HINT = "restore it as `packager build` wrote it"
 
 
-def adopted_wheels(archive: Path) -> dict[str, bool]:
-    """For each wheel, whether it was adopted unchanged: the SBOM names a source only for those."""
-    if not (member := list_zip_members(archive).get(SBOM_NAME)):
-        return {}
-    text = b"".join(member.chunks()).decode(errors="replace")
-    components = parse_stored(text, f"{SBOM_NAME} in {archive.name}", _HINT).get("components", ())
-    return {c["bom-ref"]: "properties" in c for c in components if c.get("bom-ref", "").endswith(".whl")}
+class ListedWheel(NamedTuple):
+    name: WheelName
+    sha256: str
+    is_adopted: bool
 
 
-def own_projects(archive: Path) -> set[str]:
-    """If it has none of its own, the adopted ones tell what product it is."""
-    wheels = adopted_wheels(archive)
-    return {WheelName.of(name).project for name in [n for n in wheels if not wheels[n]] or wheels}
+def sbom_in(archive: Path) -> bytes:
+    member = list_zip_members(archive).get(SBOM_NAME)
+    return b"".join(member.chunks()) if member else b"{}"
+
+
+def listed_wheels(sbom: bytes, archive: str) -> list[ListedWheel]:
+    """An SBOM names a whole wheel's source only if that was adopted unchanged."""
+    label = f"the SBOM of {archive}"
+    try:
+        return [
+            ListedWheel(WheelName.of(one["bom-ref"]), one["hashes"][0]["content"], "properties" in one)
+            for one in parse_stored(sbom.decode(errors="replace"), label, _HINT).get("components", ())
+            if one.get("bom-ref", "").endswith(".whl")
+        ]
+    except (LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{label} is damaged", _HINT) from error
+
+
+def wheels_in(archive: Path) -> list[ListedWheel]:
+    return listed_wheels(sbom_in(archive), archive.name)
+
+
+def product_of(wheels: Sequence[ListedWheel]) -> set[str]:
+    """The projects that tell it from another product: its own or, if it has none, those that it adopts."""
+    return {wheel.name.project for wheel in [w for w in wheels if not w.is_adopted] or wheels}
 
 
 def uploads_of(archive: Path, info: ReleaseInfo) -> dict[str, bool | None]:
@@ -32,6 +52,6 @@ def uploads_of(archive: Path, info: ReleaseInfo) -> dict[str, bool | None]:
     if archive.stem.endswith("_offline") and not info.with_dependencies:
         message = f"{archive.name} does not say which of its wheels are only dependencies"
         raise InputError(message, "give an index the zip without them, or build this one again")
-    adopted = adopted_wheels(archive)
+    adopted = {str(wheel.name) for wheel in wheels_in(archive) if wheel.is_adopted}
     said = {wheel.file.rpartition("/")[2]: wheel.upload for wheel in info.wheels}
-    return {name: True if says is None and not adopted.get(name) else says for name, says in said.items()}
+    return {name: True if says is None and name not in adopted else says for name, says in said.items()}

@@ -11,7 +11,6 @@ from packager.errors import CheckError
 from packager.files import sha256_of, write_chunks
 from packager.findings import Finding
 from packager.progress import Progress
-from packager.recipe.info import ReleaseInfo
 
 State = Literal["planned", "uploaded", "present"]
 
@@ -80,8 +79,8 @@ class Earlier:
     fetch: Callable[[Path], Path]
     """Takes an empty folder, and gives the zip or the folder of wheels, which need not lie there."""
     is_yanked: bool = False
-    info: ReleaseInfo | None = None
-    """If it is known without fetching."""
+    sbom: Callable[[], bytes] | None = None
+    """Gives the zip's SBOM. Without one, only its name can show that it is the same product."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +93,8 @@ class YankRequest:
     """None lifts the mark."""
     dry_run: bool
     progress: Progress
+    archives: tuple[str, ...] = ()
+    """Patterns for the zips that are meant, if not all of that version."""
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,10 @@ class Publisher:
 
 
 def other_bytes_error(names: Iterable[str], place: str) -> CheckError:
-    return CheckError(
-        f"{place} already has other bytes under {', '.join(names)}",
-        "what is published never changes: build the release under a new version",
-    )
+    names, hint = list(names), "what is published never changes: build the release under a new version"
+    if all(name.endswith(".SHA256SUMS") for name in names):
+        hint = "if signing it was interrupted, publish again with --sign; otherwise restore that file"
+    return CheckError(f"{place} already has other bytes under {', '.join(names)}", hint)
 
 
 def asset_at(path: Path, *, is_fixed: bool = True) -> Asset:

@@ -33,12 +33,15 @@ class Record:
 
     def must_match(self, asset: Asset) -> bool:
         """Signed checksums list more than a zip's plain ones, whose name they have."""
-        return asset.is_fixed and asset.name + SIGNATURE_SUFFIX not in self._present
+        return asset.is_fixed and not (
+            self._is_orphaned(asset) or asset.name + SIGNATURE_SUFFIX in self._present
+        )
 
     def replaces(self, asset: Asset) -> bool:
-        if asset.is_fixed:
-            return not self.must_match(asset) and f"{PurePath(asset.name).stem}.zip" in self._absent_zips
-        return self.is_renewed
+        return self._is_orphaned(asset) if asset.is_fixed else self.is_renewed
+
+    def _is_orphaned(self, asset: Asset) -> bool:
+        return asset.name in {checksums_name(PurePath(name).stem) for name in self._absent_zips}
 
     def wanted(self, assets: Iterable[Asset]) -> list[Asset]:
         """Those that are there, or are to be. A record that stands gains no later evidence."""

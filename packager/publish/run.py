@@ -11,20 +11,18 @@ from packager.audit.load import audit_paths
 from packager.audit.release import read_release_info
 from packager.cache import cache_root
 from packager.cache.upkeep import using_cache
-from packager.compare.zips import Operand, operands
 from packager.errors import InputError
-from packager.evidence.files import default_evidence_folder, evidence_files, folders_beside
+from packager.evidence.files import default_evidence_folder, folders_beside
 from packager.evidence.sharing import subject_of
 from packager.evidence.signing import Signer
-from packager.evidence.trust import edit_findings, examine, judge_witnesses
+from packager.evidence.trust import examine, judge_witnesses
 from packager.findings import Finding, has_errors
 from packager.lab.archives import Archives, open_archives
 from packager.progress import SILENT, Progress
 from packager.publish.contents import described, for_an_index, joined, signed, unpacked
-from packager.publish.delivery import deliver, keep_record
+from packager.publish.delivery import deliver, keep_record, standing_record
 from packager.publish.gate import Gate, decide_all, wheel_collisions
 from packager.publish.look_back import look_back, with_looks
-from packager.publish.previous import Shelf
 from packager.publish.publication import Asset, Publication, Publisher, PublishRequest, Upload, asset_at
 from packager.publish.publishers import find_publisher
 from packager.publish.testimony import testimony_of
@@ -69,11 +67,9 @@ def publish(
     trusted, signer = read_signers(trust) if trust else (), Signer.of(sign) if sign else None
     with _scratch_folder() as scratch:
         copies, infos = _private_copies(originals, scratch), list(originals.values())
-        witnesses = examine(
-            list(evidence_files(*(evidence or dict.fromkeys(map(default_evidence_folder, originals))))),
-            list(evidence_files(*folders_beside(*originals))) if evidence else [],
-            {copy.sha256: trusted or info.signers for copy, info in copies.items()},
-        )
+        signers = {copy.sha256: trusted or info.signers for copy, info in copies.items()}
+        places = list(evidence or dict.fromkeys(map(default_evidence_folder, originals)))
+        witnesses, tampering = examine(places, folders_beside(*originals) if evidence else [], signers)
         faults = (
             *audit_paths([copy.path for copy in copies], progress=progress).findings,
             *wheel_collisions({copy.name: info for copy, info in copies.items()}),
@@ -82,14 +78,14 @@ def publish(
             [subject_of(c.path, c.sha256, info) for c, info in copies.items()], witnesses
         )
         of_targets = {given: why for given, why in waivers.items() if is_for_a_target(given, verdicts)}
-        gate = decide_all(infos, (*faults, *edit_findings(witnesses)), verdicts, of_targets, publisher)
+        gate = decide_all(infos, (*faults, *tampering), verdicts, of_targets, publisher)
         # Only the destination can tell whether any other waiver is mistyped.
         if has_errors(faults) or not (gate.is_open or dry_run or waivers != of_targets):
             return PublishResult(gate, (), "", published=False)
 
         parts = unpacked(copies)
         request = PublishRequest(location, joined(parts), dry_run, progress)
-        gate = _met(publisher, request, parts, infos, gate, waivers, operands(previous) if previous else ())
+        gate = _met(publisher, request, parts, infos, gate, waivers, previous)
         if _is_refused(gate) or not (gate.is_open or dry_run):
             return PublishResult(gate, (), "", published=False)
 
@@ -101,8 +97,11 @@ def publish(
             whole, parts = signed(
                 whole, parts, publisher, (lambda _: signer.specimen) if dry_run else signer.sign
             )
-            remarks += keep_record(whole, next(iter(originals)).parent, dry_run) if publisher.is_index else ()
         uploads = deliver(publisher, replace(request, publication=whole), parts)
+        if signer and publisher.is_index:
+            remarks += keep_record(whole, next(iter(originals)).parent, dry_run)
+        elif signer or waivers:
+            remarks += standing_record(whole, uploads)
     return PublishResult(_with(gate, remarks), uploads, whole.notes, published=not dry_run)
 
 
@@ -121,7 +120,7 @@ def _met(
     infos: Sequence[ReleaseInfo],
     gate: Gate,
     waivers: Mapping[str, str],
-    previous: Sequence[Operand],
+    previous: Path | None,
 ) -> Gate:
     """The gate, once the destination has had its say."""
     if publisher.is_index:
@@ -130,11 +129,7 @@ def _met(
         gate = _with(gate, publisher.refusals(replace(request, publication=joined(parts))))
     if _is_refused(gate):
         return gate
-    shelf = Shelf(parts[0].archive.path.parent)
-    looks = [
-        look_back(publisher, replace(request, publication=part), info, shelf, previous)
-        for part, info in zip(parts, infos, strict=True)
-    ]
+    looks = look_back(publisher, request, dict(zip(parts, infos, strict=True)), previous)
     return with_looks(gate, looks, waivers)
 
 

@@ -38,7 +38,7 @@ def testimony_of(
     origins = [
         recorded_origins(path.parent, one.sha256) for path, one in zip(archives, subjects, strict=True)
     ]
-    message = f"no {MANIFEST_NAME} beside this zip says what it was built from, so it has no provenance"
+    message = f"what this zip was built from is in no {MANIFEST_NAME} beside it, so it has no provenance"
     hint = (
         "publish it from the folder that `packager build` wrote; build again if an older packager wrote that"
     )
@@ -57,10 +57,10 @@ def testimony_of(
 def _made_public(witness: Witness, private: Sequence[Path]) -> Witness:
     """A file that needs no change keeps its bytes, and so its signature."""
     file = witness.file
-    run = redacted(file.run, private)
-    if run == file.run and file.signature:
+    # Its signer's own name is gone already, and the publisher's could be there only by chance.
+    if file.signature and redacted(file.run, private, with_account=False) == file.run:
         return witness
-    return replace(witness, file=replace(EvidenceFile.of(run), path=file.path))
+    return replace(witness, file=replace(EvidenceFile.of(redacted(file.run, private)), path=file.path))
 
 
 def _shown_files(verdicts: Sequence[Verdict], witnesses: Sequence[Witness]) -> list[EvidenceFile]:

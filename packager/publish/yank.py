@@ -1,5 +1,6 @@
 """`yank`: withdraw a published version, or bring it back. No file is deleted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packaging.utils import InvalidName, canonicalize_name
@@ -32,6 +33,7 @@ def yank(
     to: str,
     reason: str = "",
     *,
+    zips: Sequence[str] = (),
     undo: bool = False,
     dry_run: bool = False,
     progress: Progress = SILENT,
@@ -50,5 +52,5 @@ def yank(
     # Installers print it, so it is one line with no commands to a terminal.
     line = "" if undo else checked_reason(reason, "the yank")
     line = " ".join("".join(c if c.isprintable() else " " for c in line).split())
-    request = YankRequest(location, parsed, name, None if undo else line, dry_run, progress)
+    request = YankRequest(location, parsed, name, None if undo else line, dry_run, progress, tuple(zips))
     return YankResult(tuple(publisher.yank(request)))

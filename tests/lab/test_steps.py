@@ -128,7 +128,9 @@ def test_the_cache_cannot_be_pruned_under_a_run(native, tmp_path, own_cache):
 
 
 def test_signed_evidence_opens_the_gate_and_an_unsigned_pass_is_never_signed(native, keys, tmp_path):
-    archive = native('[[steps]]\nimports = "demo"')
+    archive = native(
+        '[[steps]]\nimports = "demo"', "[[wheels]]\nname = 'more'\npackage = 'more'\nupload = false"
+    )
     lab = write_lab(tmp_path / "lab.toml", one={"transport": "local", "python": sys.executable})
 
     def publish():

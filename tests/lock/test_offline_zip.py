@@ -3,6 +3,8 @@ import zipfile
 
 import pytest
 
+from packager.audit.release import read_release_info
+from packager.publish.ownership import uploads_of
 from tests.support.project import run_here
 
 
@@ -19,8 +21,15 @@ def test_the_offline_zip_installs_on_windows_python_with_no_index(wine_python, t
     (archive,) = (tmp_path / "out").glob("*_offline.zip")
     assert run_here("audit", archive, cwd=tmp_path).returncode == 0
 
+    uploads = uploads_of(archive, read_release_info(archive))
+    assert {name.partition("-")[0] for name in uploads if uploads[name]} == {
+        "onnxruntime_ep_amdgpu",
+        "onnxruntime_ep_hip",
+    }
+
     folder = tmp_path / "no network"
     zipfile.ZipFile(archive).extractall(folder)
+    assert "--install" in wine_python.run(["run_onnx.py", "--help"], cwd=folder).stdout
     install = ["-m", "pip", "--isolated", "install", "--no-index", "--require-hashes", "--no-compile"]
     done = wine_python.run([*install, "--target", "site", "-r", "requirements.txt"], cwd=folder)
     assert done.returncode == 0, done.stdout + done.stderr

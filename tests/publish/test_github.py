@@ -7,6 +7,7 @@ from packager.files import sha256_of
 from packager.publish import github as publisher
 from tests.support.github import TOKEN
 from tests.support.keys import checked_as_the_notes_say
+from tests.support.project import CORE
 from tests.support.server import serving
 
 ENDINGS = ["zip", "SHA256SUMS", "cdx.json", "evidence", "evidence", "intoto.json", "report.html"]
@@ -275,3 +276,33 @@ def test_a_name_that_github_rewrites_is_not_published_under_a_signature(shipment
     shipment.build(archive="my demo_{version}.zip").record()
     assert "renames my demo_1.0.zip" in publish(2, "--sign", keys / "release").stderr
     assert ours(github)["draft"]
+
+
+def test_a_version_is_reused_whichever_release_had_it(shipment, github, publish):
+    shipment.build("2.0", more=CORE.format("")).record()
+    publish()
+    assert shipment.yank("2.0", "--reason", "Bad", to="github:o/r").returncode == 0
+    for version in ("1.1", "2.1"):
+        shipment.build(version, b"mended", more=CORE.format("")).record()
+        assert "core 7 has other files under the same version" in publish(1).stdout
+
+
+def test_the_gate_looks_past_another_product_and_at_a_zip_uploaded_by_hand(shipment, github, publish):
+    github.add_asset(github.add_release("v1.0")["id"], "demo_1.0.zip", shipment.archive.read_bytes())
+    github.add_asset(github.add_release("v1.5")["id"], "tool_1.5.zip", b"not ours")
+    shipment.build("2.0", targets=["strix-halo"]).record("strix-halo")
+    assert "which demo_1.0.zip served" in publish(1).stdout
+
+
+def test_a_resumed_publish_never_keeps_the_signature_of_a_deleted_zip(
+    shipment, github, publish, keys, tmp_path
+):
+    publish(0, "--sign", keys / "release")
+    github.assets = {n: a for n, a in github.assets.items() if not a["name"].endswith((".zip", ".cdx.json"))}
+    shipment.build(data=b"other").record()
+    github.fail(r"POST .*notes", lambda request, _: request.reply(403, b"no"))
+    publish(3, "--sign", keys / "release")
+    publish(0, "--sign", keys / "release")
+    for name, data in github.files().items():
+        (tmp_path / name).write_bytes(data)
+    assert "demo_1.0.zip" in checked_as_the_notes_say(ours(github)["body"], tmp_path)

@@ -20,7 +20,7 @@ from tests.support.audit_inputs import wheel_members
 from tests.support.indexes import ONLINE, PASSWORD, USER, devpi, pypiserver
 from tests.support.installers import install_for_windows
 from tests.support.keys import checked_as_the_notes_say
-from tests.support.project import EVERYTHING, HEAD, codes, members
+from tests.support.project import EVERYTHING, HEAD, codes, members, snapshot
 from tests.support.server import serving
 
 FAMILY = """
@@ -244,6 +244,19 @@ def test_the_gate_sees_a_gpu_that_the_wheels_on_the_index_served(project, wareho
     assert publish("1.1", ["gfx1151"], "", "--waive", "target-dropped=Too old").returncode == 0
 
 
+def test_the_gate_follows_a_pin_to_a_sibling_that_was_renamed(project, warehouse):
+    def publish(version, name, archs):
+        project.dll("k.dll", sections={".hip_fat": fat_binary([offload_bundle(archs)])})
+        app = f'[[wheels]]\nname = "app"\npackage = "app"\nrequires = ["{name}=={version}"]\n'
+        project.recipe(EVERYTHING.replace("demo", name) + app, HEAD.replace('"1.0"', f'"{version}"'))
+        project.build()
+        return codes(project.run("publish", "out", "--to", "pypi:", "--json"))
+
+    assert publish("1.0", "old", ["gfx1150", "gfx1151"]) == []
+    assert publish("2.0", "new", ["gfx1151"]) == ["target-dropped"]
+    assert publish("2.0", "new", ["gfx1150", "gfx1151"]) == []
+
+
 def test_the_signed_checksums_of_an_upload_stay_beside_the_zip(shipment, warehouse, keys):
     result = shipment.record().publish("--json", "--sign", keys / "release", to="pypi:")
     folder = shipment.project.out / "signed"
@@ -251,6 +264,11 @@ def test_the_signed_checksums_of_an_upload_stay_beside_the_zip(shipment, warehou
         (folder / name).write_bytes(data)
     assert codes(result, "note") == ["signature-kept"]
     assert {*warehouse.files, "demo_1.0.notes.md"} < checked_as_the_notes_say(result.json()["notes"], folder)
+    before = snapshot(folder)
+    assert (
+        shipment.build(data=b"other").record().publish("--sign", keys / "release", to="pypi:").returncode == 1
+    )
+    assert snapshot(folder) == before
 
 
 def test_credentials_come_from_pypirc_or_the_url_and_are_not_shown(
@@ -301,14 +319,25 @@ def test_an_index_with_no_listing_is_named(shipment, warehouse):
     with serving(only_uploads) as url:
         assert codes(shipment.record().publish("--json", to=f"index:{url}"), "warning") == ["index-unlisted"]
         result = shipment.publish("--json", to=f"index:{url}#simple={warehouse.url}/simple")
+        assert "no listing at" in shipment.publish(to=f"index:{url}#simple={url}/simpel").stderr
     assert states(result) == {"demo": "present"}
 
 
 @pytest.mark.parametrize(
-    "to", ["index:", "index:ftp://127.0.0.1", "pypi:x", "pypi:#size=1", "pypi:#limit=big"]
+    "to",
+    [
+        "index:",
+        "index:ftp://127.0.0.1",
+        "pypi:x",
+        "pypi:#size=1",
+        "pypi:#limit=big",
+        "pypi:#simple=a:secret@127.0.0.1",
+        "index:http://a:b#secret@127.0.0.1",
+    ],
 )
 def test_a_bad_address(shipment, to):
-    assert shipment.record().publish(to=to).returncode == 2
+    result = shipment.record().publish(to=to)
+    assert (result.returncode, "secret" in result.stderr) == (2, False)
 
 
 def test_a_yank_says_where_to_click_and_that_nothing_changed(shipment, warehouse):

@@ -5,10 +5,9 @@ import pytest
 from packager.plugin_api import Publisher, Upload
 from packager.publish import run
 from packager.sample.toolchain import fat_binary, offload_bundle
-from tests.support.project import EVERYTHING, HEAD, codes
+from tests.support.project import CORE, EVERYTHING, HEAD, codes
 
 HALO = {"targets": ["strix-halo"]}
-CORE = EVERYTHING.replace('"demo"', '"core"').replace("package", 'version = "7"\n{}\npackage')
 
 
 @pytest.fixture
@@ -62,6 +61,8 @@ def test_the_previous_version_is_the_one_that_its_users_have(shipment, site):
     assert shipment.yank("3.0", "--reason", "Bad").returncode == 0
     assert previous("3.1") == "demo_2.0.zip"
     assert previous("4.0", archive="renamed_{version}.zip") == "demo_3.1.zip"
+    assert previous("5.0") == "renamed_4.0.zip"
+    assert [previous(version) for version in ("6+a", "6+b", "7+a")] == ["demo_5.0.zip"] * 2 + ["demo_6+a.zip"]
 
 
 def test_another_product_in_the_folder_is_no_predecessor(shipment, site):
@@ -94,7 +95,9 @@ def test_a_previous_zip_that_cannot_be_read_closes_it(shipment, site, tmp_path):
     (site / "demo_1.0.zip").write_bytes(b"PK")
     assert codes(shipment.publish("--json")) == ["previous-unchecked"]
     assert codes(shipment.publish("--json", "--previous", kept)) == ["target-dropped"]
-    assert shipment.publish("--waive", "previous-unchecked=Lost").returncode == 0
+    assert codes(shipment.publish("--json", "--previous", tmp_path)) == ["target-dropped"]
+    notes = shipment.publish("--json", "--waive", "previous-unchecked=Lost", to=f"dir:{site}").json()["notes"]
+    assert "- an earlier release cannot be read: Lost" in notes
 
 
 def test_in_a_set_each_zip_looks_back_and_a_waiver_can_be_for_one(releases):
@@ -107,6 +110,31 @@ def test_in_a_set_each_zip_looks_back_and_a_waiver_can_be_for_one(releases):
         releases.record(archive, "strix-halo")
     assert [path for path, _ in releases.objections()] == [archive.name for archive in zips]
     assert [path for path, _ in releases.objections("--waive", "strix-point@3.13=Gone")] == [zips[1].name]
+
+
+def test_gpus_may_move_between_the_zips_of_a_set_but_not_leave_it(shipment, site):
+    def zips(version, *targets):
+        for target in targets:
+            wheel = shipment.build(version, targets=[target], archive=f"{target}_{{version}}.zip").record(
+                target
+            )
+            yield shutil.copytree(wheel.project.out, shipment.project.root / f"{version} {target}")
+
+    def publish(*folders):
+        return errors(shipment.project.run("publish", *folders, "--to", "dir:site", "--json"))
+
+    assert publish(*zips("2.0", "strix-halo", "strix-point")) == []
+    (message,) = publish(*zips("3.0", "strix-halo"))
+    assert message.endswith("Strix Point (gfx1150), which strix-point_2.0.zip served")
+
+
+def test_a_dropped_python_is_a_warning_and_another_system_is_no_predecessor(releases):
+    assert releases.build().record("3.13").record("3.14").publish().returncode == 0
+    releases.build_linux()
+    archive = releases.build("--set", "version=2.0").zip("3.14", "2.0")
+    words = ("publish", archive, "--to", "dir:site", "--json")
+    assert releases.record(archive).run(*words, "--previous", "linux").returncode == 2
+    assert codes(releases.run(*words), "warning") == ["python-dropped"]
 
 
 def test_a_waiver_that_nobody_reviewed_closes_it_and_the_notes_list_the_others(project):

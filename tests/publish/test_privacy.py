@@ -21,8 +21,11 @@ def account(monkeypatch):
         (r"\\nas\share\models\llama", "<local>/llama"),
         ("--from=/mnt/a/b.whl PATH=/opt/a/bin:/scratch/b", "--from=<local>/b.whl PATH=<local>/bin:<local>/b"),
         ("file:///var/wheels/a.whl and /home/owner1", "<local>/a.whl and <local>"),
-        ("/home/owner1/x belongs to Owner1, not ACCOUNT7", "<local>/x belongs to <user>, not <user>"),
-        ("/projects/secret/run.py", "<local>/run.py"),
+        ("/home/owner1/x belongs to owner1, not account7", "<local>/x belongs to <user>, not <user>"),
+        ("/projects/secret/run.py /nfs/team/Llama", "<local>/run.py <local>/Llama"),
+        ("cc -I/projects/secret/include", "cc -I<local>/include"),
+        ("from https://me:pw@example.org/simple?token=abc now", "from https://example.org/simple now"),
+        ("b/home/owner1/a/x", "b/home/<user>/a/x"),
     ],
 )
 def test_paths_and_names_go(text, left):
@@ -61,6 +64,15 @@ def test_nothing_published_has_the_publishers_path_or_name(gate, keys):
     for secret in ("account7", "keyowner", "my proj", gate.project.root.parent.name):
         assert [name for name, data in files.items() if secret.encode() in data] == []
     assert sum(b"/llama, for" in data for data in files.values()) == 3
+
+
+def test_a_publishers_name_that_is_in_signed_evidence_by_chance_costs_no_signature(
+    shipment, keys, monkeypatch
+):
+    shipment.record(key=keys / "lab")
+    monkeypatch.setenv("LOGNAME", "fine")
+    assert codes(shipment.publish("--json"), "warning") == []
+    assert len(list(shipment.project.root.glob("site/*.json.sig"))) == 2
 
 
 def test_a_pass_under_a_hosts_alias_clears_that_hosts_failure_alone(gate):

@@ -55,6 +55,8 @@ def test_a_failure_that_was_edited_into_a_pass_keeps_the_gate_closed(shipment, k
     shipment.record(key=keys / "lab").record("strix-halo", key=keys / "lab", fail="placement", minute=1)
     shipment.file.write_text(shipment.file.read_text().replace('"failed"', '"passed"'))
     assert "may have recorded a failure" in objection()
+    shipment.file.unlink()
+    assert "may have recorded a failure" in objection()
 
 
 def test_files_that_windows_saved_again_still_verify(shipment, keys, objection, tmp_path):
@@ -156,8 +158,20 @@ def test_a_signature_can_come_later_and_then_stays_true(shipment, keys):
     shipment.record(minute=2)
     for words in ([], ["--sign", keys / "release"]):
         assert (shipment.publish(*words).returncode, snapshot(site)) == (0, signed)
-    (site / shipment.archive.name).unlink()
-    assert shipment.publish().returncode == 0 and not list(site.glob("*.sig"))
+    result = shipment.publish("--sign", keys / "stranger", "--json")
+    assert (codes(result, "note"), snapshot(site)) == (["record-kept"], signed)
+    for ending in ("zip", "intoto.json"):
+        (site / f"it's $x_1.0.{ending}").unlink()
+    assert (shipment.publish().returncode, snapshot(site)) == (0, signed)
+
+
+def test_a_zip_that_takes_a_deleted_ones_place_does_not_keep_its_signature(shipment, keys):
+    site = shipment.project.root / "site"
+    assert shipment.record().publish("--sign", keys / "release").returncode == 0
+    for name in ("demo_1.0.zip", "demo_1.0.cdx.json", f"simple/demo/{WHEEL[7:]}"):
+        (site / name).unlink()
+    assert "Removed what described" in shipment.build(data=b"new").record().publish().stderr
+    assert not list(site.glob("*.sig")) and len(list(site.glob("*.evidence.*"))) == 2
 
 
 def test_a_set_has_one_checksum_file_and_leaves_an_earlier_signature_good(releases, keys):

@@ -7,7 +7,7 @@ import pytest
 
 from packager import api
 from packager.publish.index_pages import read_html, read_json
-from tests.support.project import codes, snapshot
+from tests.support.project import EVERYTHING, HEAD, codes, snapshot
 
 CORE = '[[wheels]]\nname = "core"\npackage = "core"\nversion = "7"\n'
 OLD_SITE = Path(__file__).parents[1] / "released/0.1.0/site"
@@ -50,10 +50,29 @@ def test_a_wheel_that_another_release_ships_goes_only_with_the_last_of_them(ship
     assert (marks(site, "core"), marks(site)) == ({}, {"1.0": "b", "2.0": "a"})
 
 
-def test_one_project_can_be_yanked_alone(site):
+def test_one_project_can_be_yanked_alone_and_keeps_that_mark(shipment, site):
     result = api.yank("Core==7", f"dir:{site}", "Its fault")
     assert [mark.state for mark in result.marks] == ["yanked"]
     assert (marks(site, "core"), marks(site)) == ({"7": "Its fault"}, {})
+    for version, *words in (("1.0", "--reason=a"), ("2.0", "--reason=b"), ("2.0", "--undo")):
+        assert shipment.yank(version, *words).stdout.endswith("yanked at dir:site.\n")
+        assert marks(site, "core") == {"7": "Its fault"}
+
+
+def test_another_product_of_that_version_is_not_yanked_unasked(shipment, site):
+    shipment.project.recipe(EVERYTHING.replace("demo", "other"), HEAD.replace("demo", "other"))
+    shipment.project.build()
+    assert shipment.project.run("publish", "out", "--to", "dir:site").returncode == 0
+    assert "several products" in shipment.yank("1.0", "--reason", "x").stderr
+    assert shipment.yank("1.0", "--reason", "x", "--zip", "other*").returncode == 0
+    assert (marks(site, "other"), marks(site)) == ({"1.0": "x"}, {})
+
+
+def test_a_further_zip_of_a_yanked_release_is_yanked_too(shipment, site):
+    assert shipment.yank("2.0", "--reason", "Bad").returncode == 0
+    shipment.build("2.0", archive="more_{version}.zip", more=CORE.replace("core", "extra")).record()
+    assert codes(shipment.publish("--json"), "warning") == ["wheel-yanked"]
+    assert marks(site, "extra") == {"7": "Bad"} and (site / "more_2.0.yanked.json").exists()
 
 
 @pytest.mark.parametrize(

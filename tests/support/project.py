@@ -30,6 +30,8 @@ package = "demo"
 from = "payload"
 include = ["**/*"]
 """
+# A second wheel, whose version stays. Format it with any further keys.
+CORE = EVERYTHING.replace('"demo"', '"core"').replace("package", 'version = "7"\n{}\npackage')
 WHEEL = "wheels/demo-1.0-py3-none-win_amd64.whl"
 
 

@@ -22,6 +22,7 @@ def launcher_facts(info: ReleaseInfo, *, with_provider: bool = True) -> dict[str
             **dict.fromkeys(("indexes", "with_dependencies"), True),
             "policy": policy,
         },
+        exclude={"wheels": {"__all__": {"upload"}}},
     )
     facts["policy"]["provider"] = provider_settings(info.policy) | ({} if with_provider else {"name": ""})
     return facts
