@@ -19,12 +19,14 @@ _LOCAL, _USER = "<local>", "<user>"
 _ROLES = {"root", "admin", "administrator", "user", "runner", "runneradmin", "ubuntu", "build", "test"}
 _ROLES |= {"public", "default", "system", "packager", "python", "gpu", "lab", "dev", "app"}
 _HOME = re.compile(r"""(?:/home/|[\\/]Users[\\/]+)([^\\/\n"'<>|:*?]+(?=[\\/])|[\w.-]+)""", re.IGNORECASE)
+# Logs hold JSON, sometimes within JSON, which doubles each backslash.
+_SLASH = r"[\\/]{1,8}"
 _WORD = r"""[^\s\\/"'`<>|:;,*?]+"""
 _PATH = re.compile(
     rf"""(?: {_LOCAL} | file:// | (?<!\w)[A-Za-z]:(?!//)
         | (?<![\w\\])\\\\\w[\w.$-]*                                     # A share.
         | (?: (?<![\w./\\~)\]}}%<])(?<!{_USER}) | (?<=\ -[IL]) )(?=/[^/])
-    ) (?: [\\/]+{_WORD}
+    ) (?: {_SLASH}{_WORD}
         (?: (?:\ (?!-|[^\s\\/]*=){_WORD}){{1,3}} (?=[\\/]) )?           # A folder may have more words.
     )+""",
     re.VERBOSE,
@@ -45,7 +47,7 @@ class Redactor:
         known = {str(folder).rstrip("\\/") for folder in (*folders, *_own_folders())}
         self._roots = _USUAL_ROOTS.union(*(PurePosixPath(folder).parts[1:2] for folder in known))
         spellings = (
-            r"[\\/]+".join(map(re.escape, parts))
+            _SLASH.join(map(re.escape, parts))
             for folder in sorted(known, key=len, reverse=True)
             if len(parts := re.split(r"[\\/]", folder)) > 2 and not _SYSTEM.match(folder)
         )

@@ -66,7 +66,8 @@ def _explained(verdict: Verdict, witnesses: Sequence[Witness]) -> Verdict:
         for witness in () if judged.verified or judged.status == "failed" else reversed(witnesses):
             run = witness.file.run
             is_own = (run.archive.sha256, run.target) == (verdict.archive.sha256, judged.target.name)
-            if is_own and run.status == "passed" and witness.standing in _FAULTS:
+            is_latest = not judged.evidence or judged.evidence.finished < run.finished
+            if is_own and is_latest and run.status == "passed" and witness.standing in _FAULTS:
                 return replace(
                     judged, reason=f"its evidence from {run.machine.host} {_FAULTS[witness.standing]}"
                 )
