@@ -23,12 +23,13 @@ def provided(hook: Hook, *built_in: ModuleType) -> dict[str, Any]:
 
 def provided_with_origin(hook: Hook, *built_in: ModuleType) -> dict[str, tuple[Origin, Any]]:
     values: dict[str, tuple[Origin, Any]] = {}
+    yielding = [Origin(module.__name__) for module in built_in if hasattr(module, "YIELDS_TO_PLUGINS")]
     for origin, plugin in [*((Origin(module.__name__), module) for module in built_in), *_installed()]:
         with blaming(origin, hook):
             returned = list(chain.from_iterable(getattr(_hooks_of(origin, plugin), hook)()))
         for value in returned:
             checked = guarded(hook, value, origin) if origin.distribution else value
-            if value.name in values:
+            if value.name in values and values[value.name][0] not in yielding:
                 raise duplicate(hook, value.name, values[value.name][0], origin)
             values[value.name] = (origin, checked)
     return values

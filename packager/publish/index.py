@@ -40,6 +40,8 @@ from packager.wheelfile.platforms import installs_on
 if TYPE_CHECKING:
     from packager.publish.index_client import Index
 
+# A plugin may have had one of these names first.
+YIELDS_TO_PLUGINS = True
 _UPLOAD_KEY = "if it is yours to upload, add `upload = true` to its [[wheels]] table"
 
 

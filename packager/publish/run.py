@@ -57,12 +57,12 @@ def publish(
 ) -> PublishResult:
     """The arguments are those of `packager publish`. A closed gate is returned, not raised."""
     publisher, location = find_publisher(to)
-    for noun, path in (*(("evidence", path) for path in evidence), ("release", previous)):
-        if path and not path.exists():
-            writer = "verify" if noun == "evidence" else "build"
-            raise InputError(
-                f"there is no {noun} at {path}", f"give the folder that `packager {writer}` wrote"
-            )
+    if absent := [path for path in evidence if not path.exists()]:
+        raise InputError(
+            f"there is no evidence at {absent[0]}", "give the folder that `packager verify` wrote"
+        )
+    if previous and not previous.exists():
+        raise InputError(f"there is no release at {previous}", "give the last release's zip, or its folder")
     originals, waivers = open_archives(archive), waivers or {}
     trusted, signer = read_signers(trust) if trust else (), Signer.of(sign) if sign else None
     with _scratch_folder() as scratch:

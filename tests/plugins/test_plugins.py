@@ -173,3 +173,13 @@ def test_a_payload_kind_narrows_a_group(install, project):
     project.recipe(EVERYTHING + 'kind = "first"\n')
     project.build()
     assert list(project.shipped()) == ["demo/a"]
+
+
+def test_a_publisher_keeps_its_name_where_an_index_now_has_it(install, project):
+    source = hook(
+        "[Publisher('pypi', lambda r: [Upload(r.location, 1, 'uploaded')])]", "packager_publishers()"
+    )
+    install(f"from packager.publish.publication import Publisher, Upload\n{source}")
+    project.file("a.txt")
+    project.build()
+    assert project.run("publish", "out", "--to", "pypi:mine", "--json").json()["uploads"][0]["name"] == "mine"
