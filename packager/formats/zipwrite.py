@@ -3,18 +3,20 @@
 import hashlib
 import struct
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
 from zlib_ng.zlib_ng import crc32
+
+from packager.files import CHUNK_BYTES
+from packager.formats.tee import Tee
 
 STORED, DEFLATED = 0, 8
 
 # A field that holds this value says "see the ZIP64 record", so the value itself no longer fits.
 _MAX_32, _MAX_16 = 0xFFFF_FFFF, 0xFFFF
-_WORTH_A_THREAD = 256 * 1024
 _UTF8_NAME = 0x800
 _MADE_ON_UNIX = 3 << 8
 _VERSION, _VERSION_ZIP64 = 20, 45
@@ -41,13 +43,12 @@ class Packed:
 class ZipWriter:
     def __init__(self, stream: BinaryIO, kept: Mapping[str, tuple[int, int]] | None = None) -> None:
         """`kept` has the mode and the time of those members that had them in another zip."""
-        self._stream, self._kept = stream, kept or {}
+        self._kept = kept or {}
         self._offset = 0
         self._sha256 = hashlib.sha256()
         self._crc = 0
-        # Its thread starts with the first large write, and ends when the writer is dropped.
-        self._hasher = ThreadPoolExecutor(1)
-        self._directory = bytearray()
+        self._tee = Tee(stream.write, self._sha256.update)
+        self._directory = SpooledTemporaryFile(CHUNK_BYTES)  # noqa: SIM115
         self._count = 0
 
     def add(self, name: str, digest: Digest, packed: Packed, *, executable: bool = False) -> None:
@@ -65,9 +66,9 @@ class ZipWriter:
         )
         mode = mode or (0o40755 if name.endswith("/") else 0o100755 if executable else 0o100644)
         extra = _zip64_field(large_sizes + large_offset)
-        self._directory += struct.pack("<4sH", b"PK\1\2", _MADE_ON_UNIX | version) + shared
-        self._directory += struct.pack("<4H2I", len(extra), 0, 0, 0, mode << 16, min(self._offset, _MAX_32))
-        self._directory += encoded + extra
+        mark = struct.pack("<4sH", b"PK\1\2", _MADE_ON_UNIX | version)
+        place = struct.pack("<4H2I", len(extra), 0, 0, 0, mode << 16, min(self._offset, _MAX_32))
+        self._directory.write(mark + shared + place + encoded + extra)
         self._count += 1
 
         extra = _zip64_field(large_sizes)
@@ -80,29 +81,23 @@ class ZipWriter:
 
     def finish(self) -> Digest:
         """Write the central directory, and return the digest of the whole zip."""
-        start, size, count = self._offset, len(self._directory), self._count
-        self._write(self._directory)
+        start, size, count = self._offset, self._directory.tell(), self._count
+        with self._directory as directory:
+            directory.seek(0)
+            while chunk := directory.read(CHUNK_BYTES):
+                self._write(chunk)
         if count >= _MAX_16 or max(start, size) >= _MAX_32:
             versions = (_MADE_ON_UNIX | _VERSION_ZIP64, _VERSION_ZIP64)
             self._write(struct.pack("<4sQ2H2I4Q", b"PK\6\6", 44, *versions, 0, 0, count, count, size, start))
             self._write(struct.pack("<4sIQI", b"PK\6\7", 0, start + size, 1))
         count, size, start = min(count, _MAX_16), min(size, _MAX_32), min(start, _MAX_32)
         self._write(struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, count, count, size, start, 0))
+        self._tee.flush()
         return Digest(self._offset, self._sha256.hexdigest(), self._crc)
 
-    def _write(self, data: bytes | bytearray) -> None:
-        if len(data) < _WORTH_A_THREAD:
-            self._hash(data)
-            self._stream.write(data)
-        else:
-            hashing = self._hasher.submit(self._hash, data)
-            self._stream.write(data)
-            hashing.result()
-        self._offset += len(data)
-
-    def _hash(self, data: bytes | bytearray) -> None:
-        self._sha256.update(data)
-        self._crc = crc32(data, self._crc)
+    def _write(self, data: bytes) -> None:
+        self._tee.write(data)
+        self._offset, self._crc = self._offset + len(data), crc32(data, self._crc)
 
 
 def crc_of(chunks: Iterable[bytes]) -> int:
