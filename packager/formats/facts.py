@@ -27,14 +27,17 @@ _KIND_OF_SUFFIX = {"dll": "pe", "pyd": "pe", "exe": "pe", "lib": "archive", "a":
 _MAGIC_OF_KIND = {"pe": b"MZ", "elf": ELF_MAGIC, "archive": ARCHIVE_MAGIC}
 # A Java class starts as a universal binary does, and goes on with a version of 45 or more.
 _MACH_O = rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba[\xbe\xbf]\0\0\0[\x01-\x1f]"
-_UNREAD = ((_MACH_O, "a macOS binary"), (rb"\0asm\x01\0\0\0\0.{1,6}dylink", "a WebAssembly library"))
+_UNREAD = (
+    (re.compile(_MACH_O), "a macOS binary"),
+    (re.compile(rb"(?s)\0asm\x01\0\0\0\0.{1,6}dylink"), "a WebAssembly library"),
+)
 _LOOKS = (
     (rb"\Z", "empty"),
     (rb"version https://git-lfs", "a Git LFS pointer"),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)", "a web page"),
     (rb"\x7fELF", "a Linux binary"),
     (rb"MZ", "a Windows binary"),
-    *_UNREAD,
+    *((pattern.pattern, look) for pattern, look in _UNREAD),
     (rb"PK\x03\x04", "a zip archive"),
     (rb"[^\0-\x08\x0e-\x1f]*\Z", "text"),
 )
@@ -158,7 +161,7 @@ def _suffix(name: str) -> str:
 
 
 def _kind_by_name(name: str) -> Kind:
-    if is_shared_object_name(name):
+    if ".so" in name and is_shared_object_name(name):
         return "elf"
     suffix = _suffix(name)
     return _vendor_kinds()[suffix][0] if suffix in _vendor_kinds() else _KIND_OF_SUFFIX.get(suffix, "other")
@@ -177,7 +180,10 @@ def _kind_by_content(head: bytes) -> Kind:
 
 
 def _unread(head: bytes) -> str | None:
-    return next((look for pattern, look in _UNREAD if re.match(pattern, head, re.DOTALL)), None)
+    for pattern, look in _UNREAD:
+        if pattern.match(head):
+            return look
+    return None
 
 
 def _needs_numpy_1(view: View, symbols: Iterable[Symbol]) -> bool:

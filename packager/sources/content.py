@@ -1,8 +1,10 @@
 """The three places that a file's bytes can be in: on disk, in a zip, or in memory."""
 
 import io
+import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -13,10 +15,19 @@ from packager.formats.view import FormatError
 from packager.formats.zipread import ZipEntry, member_chunks, raw_chunks
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class DiskFile:
-    path: str
+    _top: str
+    _rest: str
     size: int
+
+    def __init__(self, path: str, size: int, *, top: str = "") -> None:
+        """`path` may go on from `top`. A folder's files then hold no second copy of their names."""
+        self._top, self._rest, self.size = top, path, size
+
+    @property
+    def path(self) -> str:
+        return self._top + self._rest.replace("/", os.sep) if self._top else self._rest
 
     def open(self) -> BinaryIO:
         try:
@@ -82,4 +93,15 @@ Content = DiskFile | ZipMember | MemoryFile
 
 
 def read_content(content: Content) -> bytes:
+    if isinstance(content, MemoryFile):
+        return content.data
+    if isinstance(content, DiskFile):
+        # Three system calls, where a file object makes seven. A file of another size is read again.
+        with suppress(OSError):
+            descriptor = os.open(content.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            try:
+                if len(data := os.read(descriptor, content.size + 1)) == content.size:
+                    return data
+            finally:
+                os.close(descriptor)
     return b"".join(content.chunks())

@@ -23,7 +23,8 @@ _LONGEST_LINK = 4096
 def list_folder(folder: Path, skip: Collection[Path] = ()) -> dict[str, Content]:
     """Links are followed. The files and folders in `skip`, such as the build's own output, are left out."""
     skipped, top = frozenset(os.path.realpath(path) for path in skip), os.path.realpath(folder)
-    files = _walk(top, "", skipped | {top})
+    start = os.path.join(top, "")
+    files = ((name, DiskFile(name, size, top=start)) for name, size in _walk(top, "", skipped | {top}))
     return {name: file for name, file in files if file.path not in skipped and not _LITTER.search(name)}
 
 
@@ -115,7 +116,8 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         raise InputError(f"cannot list {folder}: {error.strerror}") from error
 
 
-def _walk(folder: str, prefix: str, closed: frozenset[str]) -> Iterator[tuple[str, DiskFile]]:
+def _walk(folder: str, prefix: str, closed: frozenset[str]) -> Iterator[tuple[str, int]]:
+    """Each file's name and size."""
     for entry in _entries(folder):
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
             # A link back to a folder above would never end.
@@ -123,6 +125,6 @@ def _walk(folder: str, prefix: str, closed: frozenset[str]) -> Iterator[tuple[st
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", closed | {real})
         elif entry.is_symlink() and not os.path.exists(entry):
             # A broken link stays listed, so that shipping it is an error and not a silent gap.
-            yield prefix + entry.name, DiskFile(entry.path, 0)
+            yield prefix + entry.name, 0
         elif entry.is_file():
-            yield prefix + entry.name, DiskFile(entry.path, entry.stat().st_size)
+            yield prefix + entry.name, entry.stat().st_size

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from email.parser import BytesHeaderParser, HeaderParser
 from pathlib import Path
+from typing import BinaryIO
 
 from packaging.utils import canonicalize_name
 
@@ -86,9 +87,9 @@ def record_hash(digest: bytes) -> str:
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
 
 
-def read_record(data: bytes) -> Iterator[tuple[str, str, str]]:
+def read_record(stream: BinaryIO) -> Iterator[tuple[str, str, str]]:
     """Path, hash and size, a row at a time: 70,000 at once would double a build's memory."""
-    with io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="") as text:
+    with io.TextIOWrapper(stream, encoding="utf-8-sig", newline="") as text:
         for path, digest, size in filter(None, csv.reader(text)):
             yield path.replace("\\", "/"), digest, size
 

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from packaging.tags import parse_tag
 
 from packager import __version__
 from packager.assemble.choose.vendor import binaries, needs
 from packager.assemble.plan import AssembledWheel, PlannedFile, generated
+from packager.sources.content import DiskFile
+from packager.sources.tree import cached_copy
 from packager.wheelfile.metadata import write_record
+
+_LARGEST_IN_MEMORY = 1 << 20
 
 
 def wheel_tag(files: Iterable[PlannedFile], python: str, platform: str) -> str:
@@ -45,4 +50,8 @@ def with_record(filename: str, dist_info: str, files: Iterable[PlannedFile]) -> 
     ordered = sorted((file for file in files if file.path not in stale), key=lambda file: file.path)
     ordered.sort(key=lambda file: file.path.startswith(f"{dist_info}/"))
     data = write_record(record, ((file.path, file.scan.sha256, file.scan.size) for file in ordered))
-    return AssembledWheel(filename, (*ordered, generated(record, data, "wheel metadata")))
+    file = generated(record, data, "wheel metadata")
+    if len(data) > _LARGEST_IN_MEMORY:
+        path = cached_copy("RECORD", file.scan.sha256, [data])
+        file = replace(file, content=DiskFile(str(path), len(data)))
+    return AssembledWheel(filename, (*ordered, file))

@@ -67,24 +67,31 @@ def _names(image: InstallImage, policy: Policy) -> Iterator[Finding]:
 def _conflicts(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     ignores_case = image.is_for_windows or any("macosx" in wheel.filename for wheel in image.wheels)
     own = {file.wheel for file in image.files}
-    owners: dict[str, InstalledFile] = {}
-    folders: dict[str, InstalledFile] = {}
     required = image.dependencies.files if image.dependencies else ()
-    for file in (*required, *image.files):
-        key = file.path.lower() if ignores_case else file.path
-        first = owners.setdefault(key, file)
-        if first is not file and file.wheel in own:
-            yield _same_path(first, file)
-        while (key := key.rpartition("/")[0]) and key not in folders:
-            folders[key] = file
-    for key in sorted(owners.keys() & folders.keys()):
+
+    def key_of(file: InstalledFile) -> str:
+        return file.path.lower() if ignores_case else file.path
+
+    by_folder = grouped((key_of(file).rpartition("/")[0], file) for file in (*required, *image.files))
+    folders: dict[str, InstalledFile] = {}
+    for folder, files in by_folder.items():
+        while folder and folders.setdefault(folder, files[0]) is files[0]:
+            folder = folder.rpartition("/")[0]
+    in_the_way: dict[str, InstalledFile] = {}
+    # A folder at a time, so that a second copy of every path is never held.
+    for files in by_folder.values():
+        for key, (first, *others) in grouped((key_of(file), file) for file in files).items():
+            yield from (_same_path(first, file) for file in others if file.wheel in own)
+            if key in folders:
+                in_the_way[key] = first
+    for key, file in sorted(in_the_way.items()):
         inside = folders[key]
-        if own.isdisjoint((inside.wheel, owners[key].wheel)):
+        if own.isdisjoint((inside.wheel, file.wheel)):
             continue
-        yield owners[key].finding(
+        yield file.finding(
             "path-conflict",
             "error",
-            f"{owners[key].name} is a file, but {inside.wheel.name} needs a folder of that name "
+            f"{file.name} is a file, but {inside.wheel.name} needs a folder of that name "
             f"for {inside.member.name}",
             "rename one of them",
         )

@@ -3,6 +3,9 @@
 import csv
 import hashlib
 from collections.abc import Iterator
+from functools import cache
+from io import BytesIO
+from typing import BinaryIO
 
 from packager.audit.image import InstallImage, Member, Wheel
 from packager.audit.rule import Rule
@@ -68,20 +71,28 @@ def _record_faults(wheel: Wheel) -> Iterator[tuple[str, str | None]]:
         return
     if not record.sha256:
         return
-    members = {member.name.replace("\\", "/"): member for member in wheel.members}
     unhashed = {record.name, f"{record.name}.jws", f"{record.name}.p7s"}
-    unlisted = members.keys() - unhashed
+    # Only a path that is absent, or listed twice, needs the second table.
+    unlisted, members = _by_path(wheel), cache(lambda: _by_path(wheel))
     try:
-        for path, digest, size in read_record(record.read(_LARGEST_RECORD)):
-            unlisted.discard(path)
-            if (member := members.get(path)) is None:
+        for path, digest, size in read_record(_opened(record)):
+            if (member := unlisted.pop(path, None) or members().get(path)) is None:
                 yield from () if path.endswith("/") else [("RECORD lists a file that is absent", path)]
             elif member.sha256 and path not in unhashed and (fault := _row_fault(member, digest, size)):
                 yield fault, member.name
     except (csv.Error, ValueError):
         yield "RECORD is not UTF-8 lines of path, hash and size", record.name
         return
-    yield from (("RECORD does not list the file", members[path].name) for path in sorted(unlisted))
+    for path in sorted(unlisted.keys() - unhashed):
+        yield "RECORD does not list the file", unlisted[path].name
+
+
+def _by_path(wheel: Wheel) -> dict[str, Member]:
+    return {member.name.replace("\\", "/"): member for member in wheel.members}
+
+
+def _opened(record: Member) -> BinaryIO:
+    return record.open() if record.size <= _LARGEST_RECORD else BytesIO(record.read(_LARGEST_RECORD))
 
 
 def _row_fault(member: Member, claimed: str, size: str) -> str | None:
