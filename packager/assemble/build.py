@@ -1,5 +1,6 @@
 """`build`: plan the release, audit the plan, and only then write it."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ from packager.findings import Finding, has_errors
 from packager.formats.zipwrite import Digest
 from packager.lock.file import default_lock_path, read_lock
 from packager.progress import SILENT, Progress
+
+_MANY_FILES = 10_000
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,10 @@ def build(
     """The arguments are those of `packager build`. The audit's findings are returned, not raised."""
     lock_path = lock_file or default_lock_path(recipe)
     lock = read_lock(lock_path) if locked or lock_file else None
+    level = FAST_LEVEL if fast else DEFAULT_LEVEL
     inputs = Inputs(
         recipe=recipe, sources=sources or {}, targets=targets, values=values or {}, python=python,
-        sample=sample, refresh=refresh, offline=offline, jobs=jobs,
+        sample=sample, refresh=refresh, offline=offline, jobs=jobs, level=None if dry_run else level,
     )  # fmt: skip
     with planning(inputs, [lock_path, *(written_into(out) if out else ())], progress) as planned:
         out = out or DEFAULT_OUT / planned.plan.version
@@ -109,12 +113,14 @@ def build(
             for one in planned.each
         ]
         origins = origins_of(inputs, planned, (lock_path, lock) if lock else None, fast=fast)
-        return _write(parts, planned, dependencies, origins, FAST_LEVEL if fast else DEFAULT_LEVEL, progress)
+        return _write(parts, planned, dependencies, origins, level, progress)
 
 
 def _audited(planned: Planned, out: Path, with_dependencies: bool) -> BuildResult:
     plan, release = planned.plan, planned.release
     report = audit_plan(plan, release, with_dependencies)
+    if sum(1 for _ in plan.packed_files()) > _MANY_FILES:
+        gc.collect()  # The audit's image is a cycle, and writing needs its memory.
     if release.share_evidence:
         plan = replace(plan, gpu_wheels=gpu_wheels(plan, release.policy, report))
     return BuildResult(plan, report, out)
@@ -145,7 +151,7 @@ def _write(
 ) -> BuildResult:
     out, policy = parts[0].out, planned.release.policy
     with open_output(out, progress) as folder:
-        writer = ReleaseWriter(folder, Packer(planned.workers, level), progress)
+        writer = ReleaseWriter(folder, Packer(planned.workers, level, planned.compressor), progress)
         wheels = [dict(map(writer.write_wheel, part.plan.wheels)) for part in parts]
         parts = [
             p.with_findings(written_size_findings(w, policy)) for p, w in zip(parts, wheels, strict=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packager.assemble.choose.payloads import payload_kinds
 from packager.assemble.choose.source_wheels import keep_metadata
+from packager.assemble.compressor import Compressor
 from packager.assemble.plan import Plan
 from packager.assemble.planner import Planner
 from packager.assemble.pythons import refuse_same_archive
@@ -38,6 +39,8 @@ class Inputs:
     refresh: bool = False
     offline: bool = False
     jobs: int | None = None
+    level: int | None = None
+    """Of compression, if the plan is to be written: new files are then compressed while it is made."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Planned:
     workers: Workers
     others: tuple["Planned", ...] = ()
     """For the release's further Pythons."""
+    compressor: Compressor | None = None
 
     @property
     def each(self) -> tuple["Planned", ...]:
@@ -64,6 +68,8 @@ def planning(inputs: Inputs, outputs: Sequence[Path], progress: Progress) -> Ite
     refuse_same_archive(releases)
     scanner = RememberingScanner() if releases[1:] else Scanner()
     with offline_if(inputs.offline), using_cache(), Workers(inputs.jobs) as workers:
+        compressor = Compressor(workers, inputs.level) if inputs.level else None
+        when_new = compressor.start if compressor else None
         done: list[Planned] = []
         for release in releases:
             if releases[1:]:
@@ -78,12 +84,15 @@ def planning(inputs: Inputs, outputs: Sequence[Path], progress: Progress) -> Ite
                 refreshed={location for planned in done for location in planned.sources.locations()},
             )
             release, followed = keep_metadata(release, sources)
-            plan = Planner(release, sources, workers, progress, scanner).plan(sample=inputs.sample)
+            plan = Planner(release, sources, workers, progress, scanner, when_new).plan(sample=inputs.sample)
             plan = replace(
                 plan, recipe=inputs.recipe.stem, python=release.python, findings=(*followed, *plan.findings)
             )
             done.append(Planned(release, sources, plan, workers))
-        yield replace(done[0], others=tuple(done[1:]))
+        if compressor:
+            # A file that was edited or dropped on the way is not shipped as it was read.
+            compressor.keep_only(f.scan.fingerprint for one in done for f in one.plan.packed_files())
+        yield replace(done[0], others=tuple(done[1:]), compressor=compressor)
 
 
 def _load(inputs: Inputs, python: str | None, is_one_of_several: bool) -> Release:

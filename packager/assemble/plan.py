@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from packager.assemble.scan import Scan, Scanner, unchanged
+from packager.assemble.fingerprint import unchanged
+from packager.assemble.scan import Scan, Scanner
 from packager.audit.image import Member, Wheel
 from packager.findings import Finding
 from packager.recipe.info import WheelInfo
@@ -109,6 +110,12 @@ class Plan:
     python: str = ""
     gpu_wheels: tuple[str, ...] | None = None
     """Their file names, once they are known, if the recipe shares evidence between its Pythons."""
+
+    def packed_files(self) -> Iterator[PlannedFile]:
+        """Those of the assembled wheels, and those beside them."""
+        for wheel in self.wheels:
+            yield from wheel.files if isinstance(wheel, AssembledWheel) else ()
+        yield from self.files
 
     @property
     def offline_archive(self) -> str:

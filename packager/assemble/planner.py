@@ -19,7 +19,7 @@ from packager.assemble.plan import (
     PlannedFile,
     PlannedWheel,
 )
-from packager.assemble.scan import SMALL_BYTES, Scan, Scanner
+from packager.assemble.scan import SMALL_BYTES, Scan, Scanner, WhenNew
 from packager.assemble.stand_in import is_sample_wheel, is_stand_in
 from packager.assemble.wheels.top_level import with_command
 from packager.assemble.workers import Workers, read_ahead
@@ -32,6 +32,7 @@ from packager.sources.resolve import Sources
 _SCANS_IN_FLIGHT = 1024
 
 _Payloads = dict[str, list[PlannedFile]]
+_Scans = dict[tuple[str, Origin], Scan]
 
 
 class Planner:
@@ -42,11 +43,11 @@ class Planner:
         workers: Workers,
         progress: Progress,
         scanner: Scanner | None = None,
+        when_new: WhenNew | None = None,
     ) -> None:
         self._release = replace(release, wheels=tuple(with_command(w, release) for w in release.wheels))
         self._sources, self._workers, self._progress = sources, workers, progress
-        self._scans: dict[tuple[str, Origin], Scan] = {}
-        self._scanner = scanner or Scanner()
+        self._scanner, self._when_new = scanner or Scanner(), when_new
         self._vendor = Vendor(release.policy, sources, self._scanner, release.platform)
         self._findings: list[Finding] = []
 
@@ -109,14 +110,16 @@ class Planner:
                 self._findings += (finding for finding in selection.missing if finding.path not in told)
         choices[None] = self._choose(self._release.groups, "", None)
 
-        distinct = {(choice.path, choice.origin) for chosen in choices.values() for choice in chosen}
+        # The wheels of several GPUs may have selected one file.
+        distinct = list(dict.fromkeys((c.path, c.origin) for chosen in choices.values() for c in chosen))
         total = sum(origin.content.size for _, origin in distinct)
         with self._progress.task("Reading the inputs", total) as advance:
             adopting = {
                 name: self._workers.submit(adopt_wheel, o, self._scanner) for name, o in origins.items()
             }
-            payloads = {name: self._scan(chosen, name, advance) for name, chosen in choices.items() if name}
-            loose = self._scan(choices[None], None, advance)
+            scans = self._scan(distinct, advance)
+            payloads = {name: self._files(chosen, name, scans) for name, chosen in choices.items() if name}
+            loose = self._files(choices[None], None, scans)
             return payloads, {name: future.result() for name, future in adopting.items()}, loose
 
     def _choose(self, groups: Sequence[FileGroup], folder: str, wheel: str | None) -> list[Choice]:
@@ -124,22 +127,25 @@ class Planner:
         self._findings += selection.missing
         return selection.choices
 
-    def _scan(self, choices: Sequence[Choice], wheel: str | None, advance: Advance) -> list[PlannedFile]:
-        def scan(choice: Choice) -> Scan:
-            # The wheels of several GPUs may have selected it.
-            if (key := (choice.path, choice.origin)) not in self._scans:
-                self._scans[key] = self._scanner.scan(choice.path, choice.origin.content)
-                advance(self._scans[key].size)
-            return self._scans[key]
+    def _scan(self, files: Iterable[tuple[str, Origin]], advance: Advance) -> _Scans:
+        def scan(path: str, origin: Origin) -> Scan:
+            result = self._scanner.scan(path, origin.content, self._when_new)
+            advance(result.size)
+            return result
 
         # The largest go first, so that none is left to run alone at the end.
-        ordered = sorted(choices, key=lambda choice: -choice.origin.content.size)
+        ordered = sorted(files, key=lambda file: -file[1].content.size)
         started = (
-            scan(c) if c.origin.content.size < SMALL_BYTES else self._workers.submit(scan, c) for c in ordered
+            scan(*file) if file[1].content.size < SMALL_BYTES else self._workers.submit(scan, *file)
+            for file in ordered
         )
+        steps = zip(ordered, read_ahead(started, _SCANS_IN_FLIGHT), strict=True)
+        return {file: step.result() if isinstance(step, Future) else step for file, step in steps}
+
+    def _files(self, choices: Sequence[Choice], wheel: str | None, scans: _Scans) -> list[PlannedFile]:
         files: dict[str, PlannedFile] = {}
-        for choice, step in zip(ordered, read_ahead(started, _SCANS_IN_FLIGHT), strict=True):
-            result = step.result() if isinstance(step, Future) else step
+        for choice in sorted(choices, key=lambda choice: -choice.origin.content.size):
+            result = scans[choice.path, choice.origin]
             file = PlannedFile(choice.path, choice.origin.content, result, choice.origin, choice.reason)
             if (earlier := files.setdefault(choice.path, file)).scan.sha256 != result.sha256:
                 message = f"{earlier.origin} and {file.origin} differ, but have one destination"

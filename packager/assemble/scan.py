@@ -4,15 +4,15 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
 from zlib_ng.zlib_ng import crc32
 
+from packager.assemble.fingerprint import Fingerprint, changed_error, fingerprint_of, stamp_of
 from packager.cache import cache_root
 from packager.cache.entries import Entries
-from packager.errors import InputError
 from packager.formats.deflate import is_worthwhile
 from packager.formats.facts import (
     FileFacts,
@@ -24,12 +24,21 @@ from packager.formats.facts import (
     load_facts,
 )
 from packager.formats.zipwrite import DEFLATED, Digest
+from packager.moved import keep_names
 from packager.sources.content import Content, DiskFile, ZipMember, read_content
+
+keep_names(__name__, unchanged="assemble.fingerprint:unchanged")
 
 SMALL_BYTES = 32 * 1024
 """Below this, doing the work again is faster than a thread or the cache."""
 
+WhenNew = Callable[[str, Content, Fingerprint], None]
+"""Hears of a large file on disk that the cache does not know, before it is hashed and parsed."""
+
 _HEAD_BYTES = 64
+
+_Read = tuple[Digest, bytes, FileFacts | None]
+"""A file's digest, its start, and its facts if it is a binary."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,20 +48,26 @@ class Scan(Digest):
     facts: FileFacts | None
     raw_crc: int | None
     """The CRC of the compressed bytes, for a zip member that can be copied across as it is."""
+    key: str = ""
+    """That of its fingerprint, for a large file on disk."""
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.size, self.key or self.sha256, self.crc)
 
 
 class Scanner:
     def __init__(self) -> None:
         self._cache = Entries("facts")
 
-    def scan(self, name: str, content: Content) -> Scan:
-        raw = digest_of(content.raw_chunks())[0] if isinstance(content, ZipMember) else None
+    def scan(self, name: str, content: Content, when_new: WhenNew | None = None) -> Scan:
+        raw, key = fingerprint_of(content.raw_chunks()) if isinstance(content, ZipMember) else None, ""
         if content.size < SMALL_BYTES or not isinstance(content, DiskFile | ZipMember):
             data = read_content(content)
             digest, head = digest_of([data])
             facts = inspect_file(name, data) if is_inspected(name, head) else None
         elif isinstance(content, DiskFile):
-            digest, head, facts = self._scan_file(name, content)
+            key, (digest, head, facts) = self._scan_file(name, content, when_new)
         else:
             assert raw
             digest, head, facts = self._scan_member(name, content, raw)
@@ -61,43 +76,57 @@ class Scanner:
         is_native = head.startswith(b"\x7fELF") or bool(facts and facts.unread)
         is_executable = (is_native or head.startswith(b"#!")) and not (facts and facts.kind == "code")
         raw_crc = raw.crc if raw and _is_copyable(content) else None
-        return Scan(digest.size, digest.sha256, digest.crc, is_executable, facts, raw_crc)
+        return Scan(content.size, digest.sha256, digest.crc, is_executable, facts, raw_crc, key)
 
-    def _scan_file(self, name: str, file: DiskFile) -> tuple[Digest, bytes, FileFacts | None]:
+    def _scan_file(self, name: str, file: DiskFile, when_new: WhenNew | None) -> tuple[str, _Read]:
         with file.open() as stream:
-            before = _stamp(stream)
+            before = stamp_of(stream)
+            fingerprint = fingerprint_of(file.chunks())
+            key, size, crc = fingerprint.key, fingerprint.size, fingerprint.crc
+            if known := self._recall(name, key, size, crc):
+                return key, known
+            if when_new:
+                when_new(name, file, fingerprint)
             digest, head = digest_of(file.chunks())
-            if not is_inspected(name, head):
-                return digest, head, None
-            if not (facts := self._cached_facts(name, digest)):
-                facts = inspect_stream(name, stream)
-                # Facts about other bytes than those hashed must never reach the cache.
-                if _stamp(stream) != before or not os.path.samestat(
-                    os.fstat(stream.fileno()), os.stat(file.path)
-                ):
-                    raise changed_error(name)
-                self._keep_facts(name, digest, facts)
-        return digest, head, facts
+            facts = inspect_stream(name, stream) if is_inspected(name, head) else None
+            # What was learnt from other bytes than the fingerprint's must never reach the cache.
+            if (
+                (digest.size, digest.crc) != (size, crc)
+                or stamp_of(stream) != before
+                or not os.path.samestat(os.fstat(stream.fileno()), os.stat(file.path))
+            ):
+                raise changed_error(name)
+        if facts:
+            self._keep_facts(name, digest, facts)
+        self._remember(key, digest, head)
+        return key, (digest, head, facts)
 
-    def _scan_member(
-        self, name: str, member: ZipMember, raw: Digest
-    ) -> tuple[Digest, bytes, FileFacts | None]:
+    def _scan_member(self, name: str, member: ZipMember, raw: Fingerprint) -> _Read:
         entry = member.entry
-        key = f"{raw.sha256}-{entry.method}-{entry.crc:x}-{entry.size}"
-        if known := self._cache.read(key):
-            sha256, start = json.loads(known)
-            digest, head = Digest(entry.size, sha256, entry.crc), bytes.fromhex(start)
-            facts = self._cached_facts(name, digest)
-            if facts or not is_inspected(name, head):
-                return digest, head, facts
+        key = f"{raw.key}-{entry.method}-{entry.crc:x}-{entry.size}"
+        if known := self._recall(name, key, entry.size, entry.crc):
+            return known
         # The system's temporary folder may be in memory.
         with tempfile.TemporaryFile(dir=cache_root()) as copy:
             digest, head = digest_of(_copying_binaries(name, member.chunks(), copy))
             facts = self._cached_facts(name, digest)
             if not facts and is_inspected(name, head):
                 self._keep_facts(name, digest, facts := inspect_stream(name, copy))
-        self._cache.write(key, [json.dumps([digest.sha256, head.hex()]).encode()])
+        self._remember(key, digest, head)
         return digest, head, facts
+
+    def _remember(self, key: str, digest: Digest, head: bytes) -> None:
+        self._cache.write(key, [json.dumps([digest.sha256, head.hex()]).encode()])
+
+    def _recall(self, name: str, key: str, size: int, crc: int) -> _Read | None:
+        if not (known := self._cache.read(key)):
+            return None
+        sha256, start = json.loads(known)
+        digest, head = Digest(size, sha256, crc), bytes.fromhex(start)
+        if not is_inspected(name, head):
+            return digest, head, None
+        facts = self._cached_facts(name, digest)
+        return (digest, head, facts) if facts else None
 
     def _cached_facts(self, name: str, digest: Digest) -> FileFacts | None:
         data = self._cache.read(f"{digest.sha256}-{facts_key(name)}")
@@ -117,9 +146,9 @@ class RememberingScanner(Scanner):
         super().__init__()
         self._scans: dict[tuple[str, Content], Scan] = {}
 
-    def scan(self, name: str, content: Content) -> Scan:
+    def scan(self, name: str, content: Content, when_new: WhenNew | None = None) -> Scan:
         if (name, content) not in self._scans:
-            self._scans[name, content] = super().scan(name, content)
+            self._scans[name, content] = super().scan(name, content, when_new)
         return self._scans[name, content]
 
 
@@ -130,24 +159,6 @@ def digest_of(chunks: Iterable[bytes]) -> tuple[Digest, bytes]:
         sha256.update(chunk)
         crc, size, head = crc32(chunk, crc), size + len(chunk), head or chunk[:_HEAD_BYTES]
     return Digest(size, sha256.hexdigest(), crc), head
-
-
-def unchanged(name: str, chunks: Iterable[bytes], size: int, crc: int) -> Iterator[bytes]:
-    """Pass `chunks` on, and fail at their end if they are not the bytes that were scanned."""
-    actual_size = actual_crc = 0
-    for chunk in chunks:
-        actual_size, actual_crc = actual_size + len(chunk), crc32(chunk, actual_crc)
-        if actual_size > size:
-            break
-        yield chunk
-    if (actual_size, actual_crc) != (size, crc):
-        raise changed_error(name)
-
-
-def changed_error(name: str) -> InputError:
-    return InputError(
-        f"the input for {name} changed during the build", "build again once nothing is writing it"
-    )
 
 
 def _is_copyable(content: Content) -> bool:
@@ -166,8 +177,3 @@ def _copying_binaries(name: str, chunks: Iterable[bytes], copy: IO[bytes]) -> It
         if wanted:
             copy.write(chunk)
         yield chunk
-
-
-def _stamp(stream: IO[bytes]) -> tuple[int, int, int]:
-    status = os.fstat(stream.fileno())
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

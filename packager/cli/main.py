@@ -1,6 +1,8 @@
 """Picks the command, and turns whatever goes wrong into a message and an exit status."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -43,6 +45,8 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _tune_interpreter()
     words = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -71,6 +75,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return report_failure(error, as_json=args.json)
     return status
+
+
+def _tune_interpreter() -> None:
+    """Only where the process is packager's own."""
+    # Nearly all that is made lives to the end, so searching it for garbage, then and at exit, finds none.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # A thread that has compressed a piece waits this long for the GIL while another one parses.
+    sys.setswitchinterval(0.0005)
 
 
 class _Parser(argparse.ArgumentParser):

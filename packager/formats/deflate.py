@@ -21,6 +21,11 @@ def deflate_piece(piece: bytes, before: bytes, level: int, *, is_last: bool) -> 
     )
 
 
+def deflate_whole(data: bytes, level: int) -> bytes:
+    """For a small file. It takes the GIL back once, where a piece does so twice."""
+    return zlib_ng.compress(data, level, -zlib_ng.MAX_WBITS)
+
+
 def is_worthwhile(size: int, compressed_size: int) -> bool:
     return compressed_size < size * _WORTHWHILE
 

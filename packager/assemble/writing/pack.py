@@ -1,83 +1,58 @@
 """Gets each file's compressed bytes by the cheapest way: from its zip, from the cache, or in parallel."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from packager.assemble.compressor import Compressor
+from packager.assemble.fingerprint import unchanged
 from packager.assemble.plan import PlannedFile
-from packager.assemble.scan import SMALL_BYTES, unchanged
-from packager.assemble.workers import Workers, read_ahead
-from packager.cache.entries import Entries, Entry
-from packager.formats.deflate import COMPRESSOR, WINDOW_BYTES, deflate_piece, is_worthwhile
+from packager.assemble.scan import SMALL_BYTES
+from packager.assemble.workers import Workers
+from packager.formats.deflate import COMPRESSOR, deflate_whole, is_worthwhile
 from packager.formats.zipwrite import DEFLATED, STORED, Digest, Packed, ZipWriter
 from packager.progress import Advance
-from packager.sources.content import Content, ZipMember
+from packager.sources.content import Content, ZipMember, read_content
 
 DEFAULT_LEVEL, FAST_LEVEL = 5, 1
 
-_PIECES_PER_JOB, _FEWEST_PIECES = 3, 16
-
-_Piece = tuple[Future[bytes], int]
-# A file is one finished value, or its pieces in order and then None.
-_Step = Packed | _Piece | None
-
 
 class Packer:
-    def __init__(self, workers: Workers, level: int) -> None:
+    def __init__(self, workers: Workers, level: int, compressor: Compressor | None = None) -> None:
+        """`compressor` is one of the same level that has had a head start."""
         self.workers, self._level = workers, level
-        self._cache = Entries("members")
+        self._compressor = compressor or Compressor(workers, level)
 
     def recipe_for(self, file: PlannedFile) -> str:
         """Names the compressed bytes that `write` will give for this file."""
-        if isinstance(file.content, ZipMember) and file.scan.raw_crc is not None:
+        if _is_copied(file):
             return f"{file.scan.sha256}-copied-{file.scan.raw_crc:x}"
         return f"{file.scan.sha256}-{COMPRESSOR}-{self._level}"
 
     def write(self, writer: ZipWriter, files: Sequence[PlannedFile], advance: Advance) -> None:
         """Add the files in order, while the workers compress those further on."""
-        ahead = max(_FEWEST_PIECES, _PIECES_PER_JOB * self.workers.jobs)
-        steps = read_ahead(chain.from_iterable(map(self._steps, files)), ahead)
         for file in files:
-            packed = next(steps)
-            if isinstance(packed, Packed):
+            if not _is_copied(file) and not _is_small(file):
+                self._compressor.start(file.path, file.content, file.scan.fingerprint)
+        small = self.workers.map_in_batches(self._pack_small, list(filter(_is_small, files)))
+        for file in files:
+            if _is_copied(file) or _is_small(file):
+                packed = _copied(file) if _is_copied(file) else next(small)
                 advance(file.scan.size)
             else:
-                pieces = _results(chain([packed], steps), advance)
-                packed = self._from_entry(file, self._cache.write(self.recipe_for(file), pieces))
+                packed = self._pack_large(file, advance)
             writer.add(file.path, file.scan, packed, executable=file.scan.is_executable)
 
-    def _steps(self, file: PlannedFile) -> Iterator[_Step]:
-        content, scan = file.content, file.scan
-        if isinstance(content, ZipMember) and scan.raw_crc is not None:
-            size = content.entry.compressed_size
-            yield Packed(DEFLATED, size, unchanged(file.path, content.raw_chunks(), size, scan.raw_crc))
-        elif scan.size < SMALL_BYTES:
-            data = b"".join(file.chunks())
-            compressed = deflate_piece(data, b"", self._level, is_last=True)
-            if is_worthwhile(len(data), len(compressed)):
-                yield Packed(DEFLATED, len(compressed), [compressed])
-            else:
-                yield Packed(STORED, len(data), [data])
-        elif entry := self._cache.find(self.recipe_for(file)):
-            yield self._from_entry(file, entry)
-        else:
-            before, left = b"", scan.size
-            for piece in file.chunks():
-                left -= len(piece)
-                yield (
-                    self.workers.submit(deflate_piece, piece, before, self._level, is_last=not left),
-                    len(piece),
-                )
-                before = piece[-WINDOW_BYTES:]
-            yield None
+    def _pack_small(self, file: PlannedFile) -> Packed:
+        data = b"".join(unchanged(file.path, [read_content(file.content)], file.scan.size, file.scan.crc))
+        compressed = deflate_whole(data, self._level)
+        if is_worthwhile(len(data), len(compressed)):
+            return Packed(DEFLATED, len(compressed), [compressed])
+        return Packed(STORED, len(data), [data])
 
-    def _from_entry(self, file: PlannedFile, entry: Entry) -> Packed:
+    def _pack_large(self, file: PlannedFile, advance: Advance) -> Packed:
+        entry = self._compressor.result(file.scan.fingerprint, advance)
         if entry.size and is_worthwhile(file.scan.size, entry.size):
             return Packed(DEFLATED, entry.size, entry.chunks())
-        if entry.size:
-            # An empty entry remembers that the file does not compress.
-            self._cache.write(self.recipe_for(file), [])
         return stored(file.path, file.content, file.scan)
 
 
@@ -94,7 +69,16 @@ def write_stored(path: Path, files: Iterable[PlannedFile]) -> None:
         writer.finish()
 
 
-def _results(steps: Iterator[_Step], advance: Advance) -> Iterator[bytes]:
-    while isinstance(step := next(steps), tuple):
-        yield step[0].result()
-        advance(step[1])
+def _is_copied(file: PlannedFile) -> bool:
+    return isinstance(file.content, ZipMember) and file.scan.raw_crc is not None
+
+
+def _is_small(file: PlannedFile) -> bool:
+    return file.scan.size < SMALL_BYTES and not _is_copied(file)
+
+
+def _copied(file: PlannedFile) -> Packed:
+    member, crc = file.content, file.scan.raw_crc
+    assert isinstance(member, ZipMember) and crc is not None
+    size = member.entry.compressed_size
+    return Packed(DEFLATED, size, unchanged(file.path, member.raw_chunks(), size, crc))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packager import __version__
 from packager.assemble.describe import release_info, written_infos
+from packager.assemble.fingerprint import crc_in_parallel
 from packager.assemble.offline import offline_plan
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, PlannedWheel, generated
 from packager.assemble.scan import digest_of
@@ -22,7 +23,7 @@ from packager.assemble.writing.pack import Packer, stored
 from packager.assemble.writing.readme import README_NAME, has_own_readme, readme_text
 from packager.audit.wording import listed
 from packager.cache.entries import Entries
-from packager.formats.zipwrite import Digest, ZipWriter, crc_of
+from packager.formats.zipwrite import Digest, ZipWriter
 from packager.progress import Advance, Progress
 from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
 from packager.recipe.release import Release
@@ -156,7 +157,7 @@ class ReleaseWriter:
         if (
             path.is_file()
             and path.stat().st_size == digest.size
-            and crc_of(DiskFile(str(path), 0).chunks()) == digest.crc
+            and crc_in_parallel(DiskFile(str(path), digest.size), self._packer.workers) == digest.crc
         ):
             self._paths[name], self.digests[name] = path, digest
         return name in self.digests
