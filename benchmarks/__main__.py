@@ -3,89 +3,126 @@
 import argparse
 import compileall
 import os
+import platform
 import shutil
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 
 import packager
-from benchmarks import cases, payloads, repairs
+from benchmarks import cases, cores, payloads, repairs
+from benchmarks.goals import goals
 from benchmarks.measure import Case
-from packager.files import sha256_of
+from packager.sources.content import DiskFile
 
-_COLD = "cold, from a folder"
 _LARGE = {
     "ten times the payload": payloads.write_tenfold,
     "6 GB, one member over 4 GiB": payloads.write_huge,
-    "70,000 files": payloads.write_many,
+    cases.MANY: payloads.write_many,
 }
-_TIME_GOALS = (
-    (_COLD, "hatchling", 0.30),
-    (_COLD, "uv_build", 0.55),
-    ("cold, from a zip", "hatchling", 0.15),
-    ("nothing changed", "hatchling", 0.05),
-    ("one DLL changed", "hatchling", 0.10),
-    ("ten times the payload", _COLD, 11),
-    (cases.THREE_PYTHONS, cases.ONE_PYTHON, 1.3),
-    (*repairs.PAIRS[0], 0.15),
-    (*repairs.AUDIT_PAIR, 1 / 8),
-)
+
+_Timed = tuple[list[Case], list[Case]]
+"""packager's cases, and the peers'."""
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--runs", type=int, default=3, help="runs of each case; the large ones run once")
-    parser.add_argument("--no-peers", action="store_true", help="time packager alone")
-    parser.add_argument("--no-large", action="store_true", help="skip the cases that need 15 GB of disk")
-    parser.add_argument(
-        "--only-repair", action="store_true", help="time `repair` and `audit`, and not `build`"
-    )
-    parser.add_argument(
-        "--only-pythons", action="store_true", help="time three Pythons against one, and no more"
-    )
-    args = parser.parse_args()
+    args = _parser().parse_args()
     # As pip does for an installed tool; PYTHONDONTWRITEBYTECODE would leave a checkout uncompiled.
     compileall.compile_dir(Path(packager.__file__).parent, quiet=1)
-    # A child's peak memory starts at its parent's, so the payloads are written by another process.
-    with tempfile.TemporaryDirectory(prefix="packager-bench-") as folder, ProcessPoolExecutor(1) as writer:
-        work = Path(folder)
-        print(f"{os.cpu_count()} cores; Python {sys.version[:6]}")
-        ours, peers = ([], []) if args.only_repair else _time_builds(args, work, writer)
-        pairs = []
-        if not args.only_pythons:
-            writer.submit(repairs.write_inputs, work).result()
-            pairs = list(repairs.repair_cases(work))
-        ours += (own for own, _ in pairs)
-        peers += (peer for _, peer in pairs if not args.no_peers)
-        for case in [case for pair in pairs for case in pair[: 1 if args.no_peers else 2]] * args.runs:
-            _run(case, next(case.folder.glob("*.whl")))
-    print(*_table({case.name: case for case in ours}, {case.name: case for case in peers}), sep="\n")
+    only = args.only_repair or args.only_pythons or args.only_cores
+    parts = {
+        _time_builds: args.only_pythons or not only,
+        _time_cores: args.only_cores or not (only or args.no_large or cores.COUNTS[-1] <= 2),
+        _time_repairs: args.only_repair or not (only or args.no_repair),
+    }
+    print(f"{len(os.sched_getaffinity(0))} cores; Python {platform.python_version()}")
+    ours: dict[str, Case] = {}
+    peers: dict[str, Case] = {}
+    for time_part in filter(parts.get, parts):
+        # A child's peak memory starts at its parent's, so the payloads are written by another process.
+        with tempfile.TemporaryDirectory(prefix="packager-bench-") as work, ProcessPoolExecutor(1) as writer:
+            own, others = time_part(args, Path(work), writer)
+        ours |= {case.name: case for case in own}
+        peers |= {case.name: case for case in others}
+    print(*_table(ours, peers), sep="\n")
 
 
-def _time_builds(args: argparse.Namespace, work: Path, writer: Executor) -> tuple[list[Case], list[Case]]:
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each case; the large ones run once")
+    parser.add_argument(
+        "--cuda", metavar="DIR", type=Path, help="take the CUDA libraries from here, not PyPI"
+    )
+    for flag, text in {
+        "--no-peers": "time packager alone",
+        "--no-large": "skip the cases that need 15 GB of disk",
+        "--no-repair": "skip `repair` and `audit`",
+        "--only-repair": "time `repair` and `audit`, and not `build`",
+        "--only-pythons": "time three Pythons against one, and no more",
+        "--only-cores": "time one build on 1 to 16 cores, and no more",
+    }.items():
+        parser.add_argument(flag, action="store_true", help=text)
+    return parser
+
+
+def _time_builds(args: argparse.Namespace, work: Path, writer: Executor) -> _Timed:
     writer.submit(cases.write_project, work).result()
-    files = payloads.files_in(work / "bench")
-    print(f"A payload of {sum(path.stat().st_size for path in files) / 1e6:.0f} MB in {len(files)} files\n")
+    _announce(work / "bench")
     ours = [*(() if args.only_pythons else cases.packager_cases(work)), *cases.python_cases(work)]
     peers = [] if args.no_peers or args.only_pythons else cases.peer_cases(work)
     for case in (ours + peers) * args.runs:
-        _run(case, *files, work / "bench.zip")
+        _run(case, work / "bench", work / "bench.zip")
     for name, write in () if args.no_large or args.only_pythons else _LARGE.items():
-        writer.submit(write, work / "bench", work / "large").result()
-        ours.append(cases.packager_case(name, work, "large"))
-        _run(ours[-1])
-        shutil.rmtree(work / "large")
+        large = work / "large" / "bench"
+        writer.submit(write, work / "bench", large).result()
+        ours.append(cases.packager_case(name, work, "large/bench"))
+        _run(ours[-1], *([large] if name == cases.MANY else []))
+        if name == cases.MANY and not args.no_peers:
+            peers.append(cases.uv_case(cases.MANY_BY_UV, large.parent))
+            _run(peers[-1], large)
+        shutil.rmtree(large.parent)
     return ours, peers
+
+
+def _time_cores(args: argparse.Namespace, work: Path, writer: Executor) -> _Timed:
+    writer.submit(cores.write_inputs, work, args.cuda).result()
+    _announce(work / "cuda")
+    ours = cores.core_cases(work)
+    for case in ours * args.runs:
+        _run(case, work / "cuda")
+    return ours, []
+
+
+def _time_repairs(args: argparse.Namespace, work: Path, writer: Executor) -> _Timed:
+    writer.submit(repairs.write_inputs, work).result()
+    pairs = list(repairs.repair_cases(work))
+    for case in [case for pair in pairs for case in pair[: 1 if args.no_peers else 2]] * args.runs:
+        _run(case, next(case.folder.glob("*.whl")))
+    return [own for own, _ in pairs], [peer for _, peer in pairs if not args.no_peers]
+
+
+def _announce(folder: Path) -> None:
+    files = payloads.files_in(folder)
+    print(f"A payload of {sum(path.stat().st_size for path in files) / 1e6:.0f} MB in {len(files)} files\n")
 
 
 def _run(case: Case, *inputs: Path) -> None:
     # Every tool starts with its input in the page cache, as after a compile.
     for path in inputs:
-        sha256_of(path)
+        _read_through(path)
     case.run()
     print(f"{case.name}: {case.walls[-1]:.2f} s", file=sys.stderr)
+
+
+def _read_through(path: Path) -> None:
+    if path.is_dir():
+        for child in path.iterdir():
+            _read_through(child)
+    else:
+        deque(DiskFile(str(path), 0).chunks(), maxlen=0)
 
 
 def _table(ours: Mapping[str, Case], peers: Mapping[str, Case]) -> Iterator[str]:
@@ -96,21 +133,8 @@ def _table(ours: Mapping[str, Case], peers: Mapping[str, Case]) -> Iterator[str]
         size = f"{case.output_bytes / 1e6:.1f}" if case.output else ""
         label = f"packager: {name}" if name in ours else name
         yield f"| {label} | {case.wall:.2f}{spread} | {case.cpu:.2f} | {case.peak_mib:.0f} | {size} |"
-    goals = [
-        (f"Time, {name} / {base}", everything[name].wall / everything[base].wall, limit)
-        for name, base, limit in _TIME_GOALS
-        if name in everything and base in everything
-    ]
-    if "hatchling" in peers:
-        goals.append(
-            ("Wheel size / hatchling", ours[_COLD].output_bytes / peers["hatchling"].output_bytes, 1.045)
-        )
-    if builds := [case for name, case in ours.items() if not name.startswith(("repair", "audit"))]:
-        goals.append(("Peak MiB, the worst build", max(case.peak_mib for case in builds), 200))
-    if "--help" in ours:
-        goals.append(("Seconds for --help", ours["--help"].wall, 0.2))
     yield "\n| Goal | Measured | At most | |\n|---|---|---|---|"
-    for goal, measured, limit in goals:
+    for goal, measured, limit in goals(ours, peers):
         yield f"| {goal} | {measured:.4g} | {limit} | {'met' if measured <= limit else 'missed'} |"
 
 

@@ -10,6 +10,8 @@ from benchmarks import payloads
 from benchmarks.measure import Case
 from packager.sample.toolchain import build_dll
 
+COLD, FAST = "cold, from a folder", "cold, --fast"
+MANY, MANY_BY_UV = "70,000 files", "uv_build, 70,000 files"
 ONE_PYTHON, THREE_PYTHONS = "cold, two wheels, one Python", "cold, two wheels, three Pythons"
 
 _TOOLS = Path(sys.executable).parent
@@ -67,9 +69,9 @@ def packager_cases(work: Path) -> list[Case]:
     """In an order in which each finds the cache that it needs."""
     return [
         Case("--help", [_TOOLS / "packager", "--help"], work),
-        packager_case("cold, --fast", work, "bench", "--fast"),
+        packager_case(FAST, work, "bench", "--fast"),
         packager_case("cold, from a zip", work, "bench.zip"),
-        packager_case("cold, from a folder", work, "bench"),
+        packager_case(COLD, work, "bench"),
         packager_case("nothing changed", work, "bench", prepare=lambda: None),
         packager_case(
             "one DLL changed", work, "bench", prepare=lambda: payloads.change_one_dll(work / "bench")
@@ -85,14 +87,22 @@ def python_cases(work: Path) -> list[Case]:
     ]
 
 
+def peer_case(name: str, work: Path, *command: str | Path, out: str = "peer") -> Case:
+    def prepare() -> None:
+        _remove(work / out)
+        (work / out).mkdir()
+
+    return Case(name, [*command, out], work, prepare, f"{out}/*.whl")
+
+
+def uv_case(name: str, work: Path) -> Case:
+    """Of the package `bench` in `work`."""
+    (work / "pyproject.toml").write_text(_PYPROJECT, encoding="utf-8")
+    (work / "bench" / "__init__.py").touch()
+    return peer_case(name, work, _TOOLS / "uv-build", "build-wheel")
+
+
 def peer_cases(work: Path) -> list[Case]:
-    def peer(name: str, *command: str | Path, out: str = "peer") -> Case:
-        def prepare() -> None:
-            _remove(work / out)
-            (work / out).mkdir()
-
-        return Case(name, [*command, out], work, prepare, f"{out}/*.whl")
-
     # hatchling calls the wheel pure, and delvewheel wants the platform in its name.
     wheel = "bench-1.0-cp314-cp314-win_amd64.whl"
     absent = "ze_loader.dll:msvcp140*.dll:d3d12.dll:dxcore.dll"
@@ -105,12 +115,14 @@ def peer_cases(work: Path) -> list[Case]:
         ".",
         "--wheel-dir",
     )
-    delvewheel = peer("delvewheel repair", _TOOLS / "delvewheel", "repair", wheel, *options, out="repaired")
+    delvewheel = peer_case(
+        "delvewheel repair", work, _TOOLS / "delvewheel", "repair", wheel, *options, out="repaired"
+    )
     delvewheel.prepare = lambda: next(work.glob("peer/*.whl")).replace(work / wheel)
     return [
-        peer("uv_build", _TOOLS / "uv-build", "build-wheel"),
-        peer("hatchling with zlib-ng", sys.executable, "-c", _WITH_ZLIB_NG + _HATCHLING),
-        peer("hatchling", sys.executable, "-c", _HATCHLING),
+        uv_case("uv_build", work),
+        peer_case("hatchling with zlib-ng", work, sys.executable, "-c", _WITH_ZLIB_NG + _HATCHLING),
+        peer_case("hatchling", work, sys.executable, "-c", _HATCHLING),
         delvewheel,
     ]
 

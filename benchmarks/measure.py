@@ -1,11 +1,13 @@
-"""Times whole processes. Linux only, for the units of `ru_maxrss`."""
+"""Times whole processes. Linux only, for affinity and the units of `ru_maxrss`."""
 
 import os
+import re
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +22,8 @@ class Case:
     output: str = ""
     """A pattern for the wheel that it makes."""
     env: Mapping[str, str] = field(default_factory=dict)
+    cores: int = 2
+    """The process may use no more, whatever the machine has."""
     walls: list[float] = field(default_factory=list)
     cpus: list[float] = field(default_factory=list)
     peak_mib: float = 0
@@ -37,7 +41,7 @@ class Case:
         self.prepare()
         # Otherwise this run would pay for writing out the last one's files.
         os.sync()
-        with tempfile.TemporaryFile() as log:
+        with tempfile.TemporaryFile() as log, _confined_to(self.cores):
             start = time.perf_counter()
             process = subprocess.Popen(
                 self.command, cwd=self.folder, env={**os.environ, **self.env}, stdout=log, stderr=log
@@ -52,3 +56,21 @@ class Case:
         self.peak_mib = max(self.peak_mib, usage.ru_maxrss / 1024)
         if self.output:
             self.output_bytes = next(self.folder.glob(self.output)).stat().st_size
+
+
+@contextmanager
+def _confined_to(count: int) -> Iterator[None]:
+    """A child inherits the cores of the thread that starts it."""
+    usable = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(usable, key=_thread_of_its_core)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, usable)
+
+
+def _thread_of_its_core(cpu: int) -> tuple[bool, int]:
+    """Two threads of one core are not two cores, so each core's first thread goes first."""
+    siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+    first = re.split(r"\D", siblings.read_text(encoding="utf-8"))[0] if siblings.exists() else cpu
+    return int(first) != cpu, cpu
