@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from packager.formats.elf import ElfSection
 from packager.formats.pe import Section
 from packager.formats.view import FormatError, View
+from packager.grouping import grouped
 
 _CHUNK = 1 << 18
+_ALIKE_BYTES = 7
 _MOST_HITS = 500_000
 _PROGBITS = 1
 # Host code, its tables, and the sections that the vendors' readers walk.
@@ -21,15 +23,18 @@ def find_in_data(
 ) -> Iterator[tuple[int, int]]:
     """Each offset where one of `magics` starts, in order, and where its section ends."""
     overlap, hits, end = max(map(len, magics)) - 1, 0, 0
+    # Each search is a pass over the data, so magics that begin alike share one.
+    by_start = grouped((magic[:_ALIKE_BYTES], magic) for magic in magics)
+    wanted, stems = tuple(magics), [stem if alike[1:] else alike[0] for stem, alike in by_start.items()]
     for section in sorted(filter(_is_data, sections), key=lambda section: section.offset):
         first = max(section.offset, end)
         end = max(end, min(section.offset + section.size, view.size))
         for start in range(first, end, _CHUNK):
             chunk = view.peek(start, min(_CHUNK + overlap, end - start))
-            found = sorted(start + offset for magic in magics for offset in _offsets(chunk, magic))
+            found = sorted(offset for stem in stems for offset in _offsets(chunk, stem))
             if (hits := hits + len(found)) > _MOST_HITS:
                 raise FormatError(f"its data holds more than {_MOST_HITS:,} pieces of GPU code")
-            yield from ((offset, end) for offset in found)
+            yield from ((start + offset, end) for offset in found if chunk.startswith(wanted, offset))
 
 
 def _is_data(section: Section | ElfSection) -> bool:
@@ -38,6 +43,7 @@ def _is_data(section: Section | ElfSection) -> bool:
 
 
 def _offsets(chunk: bytes, magic: bytes) -> Iterator[int]:
-    offset = -1
-    while 0 <= (offset := chunk.find(magic, offset + 1)) < _CHUNK:
+    """Last first: for so short a text, Python searches backwards almost twice as fast."""
+    offset = _CHUNK
+    while (offset := chunk.rfind(magic, 0, offset + len(magic) - 1)) >= 0:
         yield offset
