@@ -16,6 +16,7 @@ from packager.grouping import grouped
 from packager.wheelfile.names import wheel_name
 
 _MODULE = re.compile(r"([\w/]+?)(?:/__init__)?(?:\.pyc?|(?:\.[\w-]+)?\.(so|pyd))")
+_MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
 _IMPORT = rb"(?:from +([.\w]+) +import\b *(\([^)]{0,20000}\)|.*)|import +(.*))"
 _AT_MARGIN, _ANYWHERE = (re.compile(rb"\n(%s)%s" % (indent, _IMPORT)) for indent in (b"", rb"[ \t]*"))
 _MAKES_MODULES = re.compile(rb"__path__|sys\.modules|meta_path|declare_namespace")
@@ -49,9 +50,9 @@ def _import_lines(source: bytes) -> set[int]:
 
 def module_of(file: InstalledFile) -> str | None:
     """The dotted name under which the wheel's own system would import it."""
-    match = (
-        _MODULE.fullmatch(file.path, len(SITE_PACKAGES) + 1) if file.path.startswith(SITE_PACKAGES) else None
-    )
+    if not (file.path.startswith(SITE_PACKAGES) and file.path.endswith(_MODULE_SUFFIXES)):
+        return None
+    match = _MODULE.fullmatch(file.path, len(SITE_PACKAGES) + 1)
     foreign = "so" if file.wheel.machines else "pyd" if file.wheel.linux_machines else ""
     return match[1].replace("/", ".") if match and match[2] != foreign else None
 

@@ -1,10 +1,11 @@
 """Deflates a file in independent pieces, which join into one ordinary stream."""
 
+import deflate
 from zlib_ng import zlib_ng
 
 WINDOW_BYTES = 32 * 1024
-# Other versions of the library may give other bytes.
-COMPRESSOR = f"zlib-ng{zlib_ng.ZLIBNG_RUNTIME_VERSION}"
+# Other versions of the libraries may give other bytes.
+COMPRESSOR = f"zlib-ng{zlib_ng.ZLIBNG_RUNTIME_VERSION}-deflate{deflate.__version__}"
 
 _PROBES, _PROBE_BYTES, _PROBE_LEVEL = 8, 2048, 2
 _WORTHWHILE = 0.98
@@ -22,8 +23,8 @@ def deflate_piece(piece: bytes, before: bytes, level: int, *, is_last: bool) -> 
 
 
 def deflate_whole(data: bytes, level: int) -> bytes:
-    """For a small file. It takes the GIL back once, where a piece does so twice."""
-    return zlib_ng.compress(data, level, -zlib_ng.MAX_WBITS)
+    """For a small file. libdeflate is faster and packs tighter, but its streams cannot be joined."""
+    return bytes(deflate.deflate_compress(data, level))
 
 
 def is_worthwhile(size: int, compressed_size: int) -> bool:

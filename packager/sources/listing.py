@@ -15,7 +15,7 @@ from packager.formats.limits import check_limits
 from packager.formats.view import FormatError
 from packager.sources.content import Content, DiskFile, ZipMember, read_content
 
-_LITTER = re.compile(r"(^|/)(__MACOSX/|\._[^/]*$|(\.DS_Store|Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
+_LITTER = re.compile(r"/(__MACOSX/|\._[^/]*$|(\.DS_Store|Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
 _MOST_LINK_HOPS = 16
 _LONGEST_LINK = 4096
 
@@ -25,7 +25,7 @@ def list_folder(folder: Path, skip: Collection[Path] = ()) -> dict[str, Content]
     skipped, top = frozenset(os.path.realpath(path) for path in skip), os.path.realpath(folder)
     start = os.path.join(top, "")
     files = ((name, DiskFile(name, size, top=start)) for name, size in _walk(top, "", skipped | {top}))
-    return {name: file for name, file in files if file.path not in skipped and not _LITTER.search(name)}
+    return {name: file for name, file in files if file.path not in skipped and not _is_litter(name)}
 
 
 def list_search_path(folders: Iterable[Path]) -> dict[str, Content]:
@@ -68,7 +68,7 @@ def member_path(name: str, archive: Path) -> str | None:
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if ".." in parts:
         raise InputError(f"{archive} holds {name}, which leads out of the archive", "make the archive again")
-    return None if path.endswith("/") or not parts or _LITTER.search(path) else "/".join(parts)
+    return None if path.endswith("/") or not parts or _is_litter(path) else "/".join(parts)
 
 
 def with_links(archive: Path, files: dict[str, Content], links: Mapping[str, str]) -> dict[str, Content]:
@@ -83,6 +83,10 @@ def with_links(archive: Path, files: dict[str, Content], links: Mapping[str, str
         files |= {f"{name}/{path.removeprefix(folder)}": files[path] for path in inside}
         check_limits(str(archive), len(files), 0)
     return files
+
+
+def _is_litter(path: str) -> bool:
+    return bool(_LITTER.search(f"/{path}"))
 
 
 def _followed(path: str, links: Mapping[str, str]) -> str:

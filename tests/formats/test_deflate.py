@@ -5,8 +5,8 @@ import pytest
 
 from packager.formats.deflate import WINDOW_BYTES, deflate_piece, deflate_whole
 
-# What the pinned zlib-ng gives under QEMU as qemu64, Nehalem, Haswell and Cortex-A53, and with AVX-512.
-ON_EVERY_CPU = {1: "b3779edf9b38e7a5", 5: "8793852185460367"}
+# What the pinned libraries give under QEMU as qemu64, Nehalem, Haswell and Cortex-A53, and with AVX-512.
+ON_EVERY_CPU = {1: "18975227844375ed", 5: "2069a98b9fe5a64d"}
 
 
 def deflated_sample(level):
