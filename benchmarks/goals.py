@@ -21,7 +21,7 @@ _TIMES = (
     (*repairs.AUDIT_PAIR, 1 / 8),
 )
 _SIZES = ((cases.COLD, "hatchling", 1.045), (cases.FAST, "hatchling", 1.16))
-_PEAK_MIB, _MIB_PER_CORE = 128, 8
+_PEAK_MIB, _MIB_PER_CORE = 128, 24
 
 
 class Goal(NamedTuple):

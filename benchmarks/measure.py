@@ -7,9 +7,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Thread
+
+import psutil
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Case:
             process = subprocess.Popen(
                 self.command, cwd=self.folder, env={**os.environ, **self.env}, stdout=log, stderr=log
             )
+            # With more cores packager parses in children, and `ru_maxrss` is only the largest process's.
+            if self.cores > 2:
+                Thread(target=self._watch_family, args=[psutil.Process(process.pid)]).start()
             _, status, usage = os.wait4(process.pid, 0)
             self.walls.append(time.perf_counter() - start)
             process.returncode = os.waitstatus_to_exitcode(status)
@@ -56,6 +62,13 @@ class Case:
         self.peak_mib = max(self.peak_mib, usage.ru_maxrss / 1024)
         if self.output:
             self.output_bytes = next(self.folder.glob(self.output)).stat().st_size
+
+    def _watch_family(self, parent: psutil.Process) -> None:
+        while parent.is_running():
+            with suppress(psutil.Error):
+                resident = sum(one.memory_info().rss for one in (parent, *parent.children()))
+                self.peak_mib = max(self.peak_mib, resident / 2**20)
+            time.sleep(0.05)
 
 
 @contextmanager

@@ -1,14 +1,15 @@
 """Tells which bytes a file holds, several times faster than SHA-256, and notices when they change."""
 
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import IO
 
 from blake3 import blake3
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
+from packager.assemble.workers import Result, Workers
 from packager.errors import InputError
 from packager.files import CHUNK_BYTES, read_chunks
 from packager.formats.zipwrite import crc_of
@@ -35,16 +36,36 @@ def fingerprint_of(chunks: Iterable[bytes]) -> Fingerprint:
     return Fingerprint(size, key.hexdigest(), crc)
 
 
-def crc_in_parallel(file: DiskFile, workers: Executor) -> int:
-    def crc_from(start: int) -> int:
+def fingerprint_of_file(file: DiskFile, workers: Workers | None) -> Fingerprint:
+    """Its key is a hash of its stretches' hashes, so that any idle workers can share the reading."""
+    parts = _each_stretch(fingerprint_of, file, workers)
+    key = blake3("".join(part.key for part in parts).encode(), derive_key_context="stretches")
+    crc = reduce(lambda crc, part: crc32_combine(crc, part.crc, part.size), parts, 0)
+    return Fingerprint(sum(part.size for part in parts), key.hexdigest(), crc)
+
+
+def crc_of_file(file: DiskFile, workers: Workers) -> int:
+    whole = 0
+    for index, crc in enumerate(_each_stretch(crc_of, file, workers)):
+        whole = crc32_combine(whole, crc, min(_STRETCH_BYTES, file.size - index * _STRETCH_BYTES))
+    return whole
+
+
+def _each_stretch(
+    work: Callable[[Iterator[bytes]], Result], file: DiskFile, workers: Workers | None
+) -> list[Result]:
+    def work_from(start: int) -> Result:
         with file.open() as stream:
             stream.seek(start)
-            return crc_of(read_chunks(stream, _STRETCH_BYTES))
+            return work(read_chunks(stream, _STRETCH_BYTES))
 
-    whole, starts = 0, range(0, file.size, _STRETCH_BYTES)
-    for start, crc in zip(starts, workers.map(crc_from, starts), strict=True):
-        whole = crc32_combine(whole, crc, min(_STRETCH_BYTES, file.size - start))
-    return whole
+    # The last stretch is short or empty, so it shows a file that has grown.
+    starts = range(0, file.size + 1, _STRETCH_BYTES)
+    if not workers or not starts[1:]:
+        return list(map(work_from, starts))
+    # The workers begin at the far end, and meet this thread.
+    offered = [workers.offer(partial(work_from, start)) for start in reversed(starts)]
+    return [result() for result in reversed(offered)]
 
 
 def stamp_of(stream: IO[bytes]) -> Stamp:

@@ -66,8 +66,8 @@ def planning(inputs: Inputs, outputs: Sequence[Path], progress: Progress) -> Ite
     pythons = chosen_pythons(inputs.python) or listed_pythons(inputs.recipe)
     releases = [_load(inputs, python, len(pythons) > 1) for python in pythons or [None]]
     refuse_same_archive(releases)
-    scanner = RememberingScanner() if releases[1:] else Scanner()
     with offline_if(inputs.offline), using_cache(), Workers(inputs.jobs) as workers:
+        scanner = RememberingScanner(workers) if releases[1:] else Scanner(workers)
         compressor = Compressor(workers, inputs.level) if inputs.level else None
         when_new = compressor.start if compressor else None
         done: list[Planned] = []

@@ -6,11 +6,21 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from threading import Semaphore
 from typing import IO
 
 from zlib_ng.zlib_ng import crc32
 
-from packager.assemble.fingerprint import Fingerprint, changed_error, fingerprint_of, stamp_of
+from packager.assemble.fingerprint import (
+    Fingerprint,
+    changed_error,
+    fingerprint_of,
+    fingerprint_of_file,
+    stamp_of,
+)
+from packager.assemble.parse_apart import parse_apart
+from packager.assemble.workers import Workers
 from packager.cache import cache_root
 from packager.cache.entries import Entries
 from packager.formats.deflate import is_worthwhile
@@ -36,6 +46,8 @@ WhenNew = Callable[[str, Content, Fingerprint], None]
 """Hears of a large file on disk that the cache does not know, before it is hashed and parsed."""
 
 _HEAD_BYTES = 64
+# A child takes a third of a second to start, and as much memory as several jobs.
+_WORTH_A_CHILD, _JOBS_PER_CHILD = 64 << 20, 4
 
 _Read = tuple[Digest, bytes, FileFacts | None]
 """A file's digest, its start, and its facts if it is a binary."""
@@ -57,8 +69,11 @@ class Scan(Digest):
 
 
 class Scanner:
-    def __init__(self) -> None:
-        self._cache = Entries("facts")
+    def __init__(self, workers: Workers | None = None) -> None:
+        """Those of `workers` that are idle help with a large file."""
+        self._cache, self._workers = Entries("facts"), workers
+        children = workers.jobs // _JOBS_PER_CHILD if workers else 0
+        self._children = Semaphore(children) if children else None
 
     def scan(self, name: str, content: Content, when_new: WhenNew | None = None) -> Scan:
         raw, key = fingerprint_of(content.raw_chunks()) if isinstance(content, ZipMember) else None, ""
@@ -81,14 +96,13 @@ class Scanner:
     def _scan_file(self, name: str, file: DiskFile, when_new: WhenNew | None) -> tuple[str, _Read]:
         with file.open() as stream:
             before = stamp_of(stream)
-            fingerprint = fingerprint_of(file.chunks())
+            fingerprint = fingerprint_of_file(file, self._workers)
             key, size, crc = fingerprint.key, fingerprint.size, fingerprint.crc
             if known := self._recall(name, key, size, crc):
                 return key, known
             if when_new:
                 when_new(name, file, fingerprint)
-            digest, head = digest_of(file.chunks())
-            facts = inspect_stream(name, stream) if is_inspected(name, head) else None
+            digest, head, facts = self._hash_and_parse(name, file, stream)
             # What was learnt from other bytes than the fingerprint's must never reach the cache.
             if (
                 (digest.size, digest.crc) != (size, crc)
@@ -100,6 +114,17 @@ class Scanner:
             self._keep_facts(name, digest, facts)
         self._remember(key, digest, head)
         return key, (digest, head, facts)
+
+    def _hash_and_parse(self, name: str, file: DiskFile, stream: IO[bytes]) -> _Read:
+        head, facts = stream.read(_HEAD_BYTES), None
+        hashed: Callable[[], tuple[Digest, bytes]] = partial(digest_of, file.chunks())
+        if is_inspected(name, head):
+            if self._workers and self._children and file.size >= _WORTH_A_CHILD:
+                hashed = self._workers.offer(hashed)
+                with self._children:
+                    facts = parse_apart(name, file.path)
+            facts = facts or inspect_stream(name, stream)
+        return hashed()[0], head, facts
 
     def _scan_member(self, name: str, member: ZipMember, raw: Fingerprint) -> _Read:
         entry = member.entry
@@ -142,8 +167,8 @@ class Scanner:
 class RememberingScanner(Scanner):
     """For the several plans of one build. A file that changes meanwhile is noticed when it is packed."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, workers: Workers | None = None) -> None:
+        super().__init__(workers)
         self._scans: dict[tuple[str, Content], Scan] = {}
 
     def scan(self, name: str, content: Content, when_new: WhenNew | None = None) -> Scan:

@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -25,15 +26,21 @@ class Workers(ThreadPoolExecutor):
         self._lanes.append(ThreadPoolExecutor(1))
         return self._lanes[-1]
 
-    def map_in_batches(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map_in_batches(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """In order, for tasks so short that handing each to a thread would cost more than it does."""
+        left = iter(items)
+        batches = iter(lambda: list(islice(left, _BATCH)), [])
+        started = (self.submit(list, map(work, batch)) for batch in batches)
+        for results in read_ahead(started, 2 * self.jobs):
+            yield from results.result()
 
-        def work_on(start: int) -> list[Result]:
-            return [work(item) for item in items[start : start + _BATCH]]
+    def offer(self, task: Callable[[], Result]) -> Callable[[], Result]:
+        """Returns a way to the result, which runs the task itself if no worker has begun it.
 
-        started = (self.submit(work_on, start) for start in range(0, len(items), _BATCH))
-        for batch in read_ahead(started, 2 * self.jobs):
-            yield from batch.result()
+        A worker may therefore share out its own work, and never waits for a thread to come free.
+        """
+        future = self.submit(task)
+        return lambda: task() if future.cancel() else future.result()
 
     def __exit__(self, *_: object) -> None:
         for pool in (self, *self._lanes):

@@ -8,14 +8,14 @@ import zlib
 
 import pytest
 
-from packager.assemble import build, compressor, fingerprint, scan
+from packager.assemble import build, compressor, fingerprint, parse_apart, scan
 from packager.assemble.compressor import Compressor
 from packager.assemble.fingerprint import fingerprint_of
 from packager.assemble.wheels import dist_info
 from packager.assemble.workers import Workers
 from packager.cache.entries import Entries
 from packager.files import CHUNK_BYTES
-from packager.sources.content import MemoryFile
+from packager.sources.content import DiskFile, MemoryFile
 from tests.support.project import WHEEL, codes, compressible, members, snapshot
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -90,13 +90,13 @@ def test_a_change_between_two_readings_poisons_no_entry(project, monkeypatch):
     data = compressible(100_000)
     path = project.file("a.bin", data)
 
-    def meddling(chunks):
-        result = fingerprint_of(chunks)
+    def meddling(*args):
+        result = fingerprint.fingerprint_of_file(*args)
         path.write_bytes(data[::-1])
         return result
 
     with monkeypatch.context() as patch:
-        patch.setattr(scan, "fingerprint_of", meddling)
+        patch.setattr(scan, "fingerprint_of_file", meddling)
         patch.setattr(scan, "stamp_of", lambda _: None)  # As on a file system with coarse times.
         assert "changed during the build" in project.try_build().stderr
     path.write_bytes(data)
@@ -155,6 +155,40 @@ def test_order_and_bytes_are_the_same_at_any_jobs(project, own_cache):
         for folder in (own_cache, project.out):
             shutil.rmtree(folder)
     assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("size", [0, 999, 1000, 1001, 5500])
+def test_a_fingerprint_is_the_same_whoever_reads_the_stretches(project, monkeypatch, size):
+    monkeypatch.setattr(fingerprint, "_STRETCH_BYTES", 1000)
+    file = DiskFile(str(project.file("a.bin", data := os.urandom(size))), size)
+    alone = fingerprint.fingerprint_of_file(file, None)
+    assert (alone.size, alone.crc) == (size, zlib.crc32(data))
+    for jobs in (1, 4):
+        with Workers(jobs) as workers:
+            assert workers.submit(fingerprint.fingerprint_of_file, file, workers).result(PATIENCE) == alone
+    project.file("a.bin", data + b"+")
+    assert fingerprint.fingerprint_of_file(file, None).key != alone.key
+
+
+def test_a_child_parses_a_large_binary_or_else_it_is_parsed_here(project, own_cache, monkeypatch):
+    path = project.dll("a.dll", imports={"b.dll": ["g"]}, sections={".pad": compressible(50_000)})
+    file = DiskFile(str(path), path.stat().st_size)
+
+    def scanned(jobs):
+        shutil.rmtree(own_cache, ignore_errors=True)
+        with Workers(jobs) as workers:
+            return scan.Scanner(workers).scan("-é/a.dll", file)
+
+    here = scanned(1)
+    assert here.facts.needed == ("b.dll",)
+    monkeypatch.setattr(scan, "_WORTH_A_CHILD", 0)
+    with monkeypatch.context() as patch:
+        patch.delattr(scan, "inspect_stream")
+        assert scanned(4) == here
+    monkeypatch.setattr(parse_apart, "facts_key", lambda _: "other readers")
+    assert parse_apart.parse_apart("a.dll", file.path) is None
+    monkeypatch.setattr("sys.executable", str(project.root / "absent"))
+    assert scanned(4) == here
 
 
 def test_an_output_is_checked_in_stretches_to_its_end(project, monkeypatch):

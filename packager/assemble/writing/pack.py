@@ -33,7 +33,8 @@ class Packer:
         for file in files:
             if not _is_copied(file) and not _is_small(file):
                 self._compressor.start(file.path, file.content, file.scan.fingerprint)
-        small = self.workers.map_in_batches(self._pack_small, list(filter(_is_small, files)))
+        # Reading is left to this thread: the workers would spend longer waiting for the GIL.
+        small = self.workers.map_in_batches(self._pack_small, map(_read, filter(_is_small, files)))
         for file in files:
             if _is_copied(file) or _is_small(file):
                 packed = _copied(file) if _is_copied(file) else next(small)
@@ -42,8 +43,7 @@ class Packer:
                 packed = self._pack_large(file, advance)
             writer.add(file.path, file.scan, packed, executable=file.scan.is_executable)
 
-    def _pack_small(self, file: PlannedFile) -> Packed:
-        data = b"".join(unchanged(file.path, [read_content(file.content)], file.scan.size, file.scan.crc))
+    def _pack_small(self, data: bytes) -> Packed:
         compressed = deflate_whole(data, self._level)
         if is_worthwhile(len(data), len(compressed)):
             return Packed(DEFLATED, len(compressed), [compressed])
@@ -75,6 +75,10 @@ def _is_copied(file: PlannedFile) -> bool:
 
 def _is_small(file: PlannedFile) -> bool:
     return file.scan.size < SMALL_BYTES and not _is_copied(file)
+
+
+def _read(file: PlannedFile) -> bytes:
+    return b"".join(unchanged(file.path, [read_content(file.content)], file.scan.size, file.scan.crc))
 
 
 def _copied(file: PlannedFile) -> Packed:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packager import __version__
 from packager.assemble.describe import release_info, written_infos
-from packager.assemble.fingerprint import crc_in_parallel
+from packager.assemble.fingerprint import crc_of_file
 from packager.assemble.offline import offline_plan
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, PlannedWheel, generated
 from packager.assemble.scan import digest_of
@@ -157,7 +157,7 @@ class ReleaseWriter:
         if (
             path.is_file()
             and path.stat().st_size == digest.size
-            and crc_in_parallel(DiskFile(str(path), digest.size), self._packer.workers) == digest.crc
+            and crc_of_file(DiskFile(str(path), digest.size), self._packer.workers) == digest.crc
         ):
             self._paths[name], self.digests[name] = path, digest
         return name in self.digests
