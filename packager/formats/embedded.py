@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from stringzilla import find
+
 from packager.formats.elf import ElfSection
 from packager.formats.pe import Section
-from packager.formats.view import FormatError, View
+from packager.formats.view import SEARCH_BYTES, FormatError, View
 from packager.grouping import grouped
 
-_CHUNK = 1 << 18
 _ALIKE_BYTES = 7
 _MOST_HITS = 500_000
 _PROGBITS = 1
@@ -29,8 +30,8 @@ def find_in_data(
     for section in sorted(filter(_is_data, sections), key=lambda section: section.offset):
         first = max(section.offset, end)
         end = max(end, min(section.offset + section.size, view.size))
-        for start in range(first, end, _CHUNK):
-            chunk = view.peek(start, min(_CHUNK + overlap, end - start))
+        for start in range(first, end, SEARCH_BYTES):
+            chunk = view.peek(start, min(SEARCH_BYTES + overlap, end - start))
             found = sorted(offset for stem in stems for offset in _offsets(chunk, stem))
             if (hits := hits + len(found)) > _MOST_HITS:
                 raise FormatError(f"its data holds more than {_MOST_HITS:,} pieces of GPU code")
@@ -43,7 +44,6 @@ def _is_data(section: Section | ElfSection) -> bool:
 
 
 def _offsets(chunk: bytes, magic: bytes) -> Iterator[int]:
-    """Last first: for so short a text, Python searches backwards almost twice as fast."""
-    offset = _CHUNK
-    while (offset := chunk.rfind(magic, 0, offset + len(magic) - 1)) >= 0:
+    offset = -1
+    while 0 <= (offset := find(chunk, magic, offset + 1)) < SEARCH_BYTES:
         yield offset

@@ -4,7 +4,12 @@ import mmap
 import struct
 from typing import Any
 
+from stringzilla import find
+
 Data = bytes | mmap.mmap
+
+SEARCH_BYTES = 1 << 18
+"""So much is searched at once, while it is in the processor's cache."""
 
 _LONGEST_STRING = 1 << 16
 # The kernel may map this much around any byte that is read.
@@ -46,11 +51,8 @@ class View:
         return decode(self._data[offset:end])
 
     def contains(self, text: bytes) -> bool:
-        for start in range(0, self.size, _MAPPED_AT_ONCE):
-            self._touch(start)
-            if self._data.find(text, start, start + _MAPPED_AT_ONCE + len(text)) >= 0:
-                return True
-        return False
+        starts = range(0, self.size, SEARCH_BYTES)
+        return any(find(self.peek(start, SEARCH_BYTES + len(text)), text) >= 0 for start in starts)
 
     def _touch(self, offset: int) -> None:
         self._mapped.add(offset // _MAPPED_AT_ONCE)
