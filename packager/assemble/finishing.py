@@ -6,6 +6,7 @@ from packager.assemble.describe import planned_info, release_info
 from packager.assemble.plan import AdoptedWheel, AssembledWheel, PlannedFile, PlannedWheel
 from packager.assemble.scan import Scanner
 from packager.assemble.stand_in import sample_version
+from packager.assemble.wheels.hook_runner import HookRunner
 from packager.assemble.wheels.pins import pin_on, with_pins
 from packager.assemble.wheels.top_level import displaced_files, launcher_files, pinning
 from packager.assemble.wheels.wheel import WheelMaker
@@ -23,11 +24,17 @@ class Finisher:
     """All mappings are by the recipes' names. `supplied` has the names of the libraries that are shipped."""
 
     def __init__(
-        self, release: Release, scanner: Scanner, workers: Workers, supplied: Collection[str], sample: bool
+        self,
+        release: Release,
+        scanner: Scanner,
+        workers: Workers,
+        supplied: Collection[str],
+        sample: bool,
+        hooks: HookRunner,
     ) -> None:
         self._release, self._scanner, self._workers = release, scanner, workers
         self._supplied, self._sample = supplied, sample
-        self._maker = WheelMaker(release, scanner, sample)
+        self._maker = WheelMaker(release, scanner, sample, hooks)
         self.version = sample_version(release.version) if sample else release.version
         self.findings: list[Finding] = []
 

@@ -21,6 +21,7 @@ from packager.assemble.plan import (
 )
 from packager.assemble.scan import SMALL_BYTES, Scan, Scanner, WhenNew
 from packager.assemble.stand_in import is_sample_wheel, is_stand_in
+from packager.assemble.wheels.hook_runner import HookRunner
 from packager.assemble.wheels.top_level import with_command
 from packager.assemble.workers import Workers, read_ahead
 from packager.findings import Finding
@@ -77,8 +78,9 @@ class Planner:
                 release, payloads, isolated, adopted.values(), self._scanner, self._workers
             )
             isolated = {name: [] for name in isolated}
-        finisher = Finisher(release, self._scanner, self._workers, supplied, sample)
-        (wheels, infos), version = finisher.finish(payloads, isolated, adopted), finisher.version
+        with HookRunner() as hooks:
+            finisher = Finisher(release, self._scanner, self._workers, supplied, sample, hooks)
+            (wheels, infos), version = finisher.finish(payloads, isolated, adopted), finisher.version
         archive = release.archive.replace("{version}", version)
         return Plan(
             version=version,

@@ -1,10 +1,10 @@
 """Has hatchling make a wheel's metadata, licence files and __init__.py. It never sees the payload."""
 
-import os
 import re
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -12,9 +12,10 @@ from pathlib import Path
 import msgpack
 
 from packager.assemble.plan import PlannedFile, generated
+from packager.assemble.wheels.hook_runner import HookRunner
 from packager.cache.entries import Entries, key_of
 from packager.errors import InputError
-from packager.process import last_words, run_tool
+from packager.process import last_words
 from packager.sources.content import read_content
 
 # No source's name starts with an underscore, so the licences cannot land in this folder.
@@ -23,7 +24,10 @@ _REWRITTEN = re.compile(r"[^/]+\.dist-info/(WHEEL|RECORD)")
 
 
 def run_hatchling(
-    project: Mapping[str, object], modules: Sequence[PlannedFile], licenses: Sequence[PlannedFile]
+    project: Mapping[str, object],
+    modules: Sequence[PlannedFile],
+    licenses: Sequence[PlannedFile],
+    hooks: HookRunner | None = None,
 ) -> list[PlannedFile]:
     """The files of the pure wheel for this `[project]` table, less the WHEEL and RECORD that will change."""
     inputs = {f"{_PYTHON_FOLDER}/{file.path}": file for file in modules} | {
@@ -51,7 +55,8 @@ def run_hatchling(
     if cached := entries.read(key):
         members = msgpack.unpackb(cached)
     else:
-        members = _build(str(project["name"]), pyproject, inputs)
+        with nullcontext(hooks) if hooks else HookRunner() as runner:
+            members = _build(str(project["name"]), pyproject, inputs, runner)
         entries.write(key, [msgpack.packb(members)])
 
     given = {file.path: file for file in (*modules, *licenses)}
@@ -64,7 +69,9 @@ def run_hatchling(
     return files
 
 
-def _build(name: str, pyproject: Mapping[str, object], inputs: Mapping[str, PlannedFile]) -> dict[str, bytes]:
+def _build(
+    name: str, pyproject: Mapping[str, object], inputs: Mapping[str, PlannedFile], hooks: HookRunner
+) -> dict[str, bytes]:
     import tomlkit
     from build import BuildBackendException, ProjectBuilder
     from wheel.wheelfile import WheelFile
@@ -72,10 +79,7 @@ def _build(name: str, pyproject: Mapping[str, object], inputs: Mapping[str, Plan
     def runner(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        result = run_tool(
-            cmd, doing="run hatchling", cwd=Path(cwd or "."), env=_environment(extra_environ), check=False
-        )
-        if result.returncode:
+        if (result := hooks.run(cmd, cwd or ".", extra_environ or {})).returncode:
             raise InputError(f"hatchling rejects the metadata of {name}: {last_words(result, 1)}")
 
     with tempfile.TemporaryDirectory(prefix="packager-") as temporary:
@@ -91,12 +95,6 @@ def _build(name: str, pyproject: Mapping[str, object], inputs: Mapping[str, Plan
             return {
                 member: wheel.read(member) for member in wheel.namelist() if not _REWRITTEN.fullmatch(member)
             }
-
-
-def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
-    # The user's settings for their own projects must not change this one.
-    theirs = ("HATCH_", "SOURCE_DATE_EPOCH")
-    return {key: value for key, value in os.environ.items() if not key.startswith(theirs)} | dict(extra or {})
 
 
 def _contents(inputs: Mapping[str, PlannedFile]) -> Iterable[tuple[str, bytes]]:

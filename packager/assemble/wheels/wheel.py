@@ -11,6 +11,7 @@ from packager.assemble.plan import AssembledWheel, Origin, PlannedFile, generate
 from packager.assemble.scan import Scanner
 from packager.assemble.stand_in import sample_version
 from packager.assemble.wheels.dist_info import wheel_file, wheel_tag, with_record
+from packager.assemble.wheels.hook_runner import HookRunner
 from packager.assemble.wheels.kept import kept_files
 from packager.assemble.wheels.metadata import run_hatchling
 from packager.assemble.wheels.modules import package_modules
@@ -24,8 +25,10 @@ from packager.wheelfile.names import WheelName, required_name
 
 
 class WheelMaker:
-    def __init__(self, release: Release, scanner: Scanner, sample: bool) -> None:
-        self._release, self._scanner, self._sample = release, scanner, sample
+    def __init__(
+        self, release: Release, scanner: Scanner, sample: bool, hooks: HookRunner | None = None
+    ) -> None:
+        self._release, self._scanner, self._sample, self._hooks = release, scanner, sample, hooks
 
     def make(
         self, recipe: WheelRecipe, payload: Sequence[PlannedFile], isolated: Sequence[PlannedFile]
@@ -42,7 +45,7 @@ class WheelMaker:
         kept: list[PlannedFile] = []
         files = [
             *(file for file in payload if file.path.lower() not in replaced),
-            *run_hatchling(self._project(recipe), modules, licenses),
+            *run_hatchling(self._project(recipe), modules, licenses, self._hooks),
         ]
         if recipe.kept:
             files, kept, remarks = self._with_kept(recipe, files, stem)
