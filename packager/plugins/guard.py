@@ -17,7 +17,8 @@ _DAMAGED_INPUT = "packager.formats.view.FormatError"
 
 def check_value(origin: Origin, hook: Hook, value: Any) -> None:
     if not _is_a(value, VALUE_TYPES[hook]):
-        raise broken(origin, f"{hook} gave a {type(value).__name__}, not a {VALUE_TYPES[hook]}")
+        wanted = VALUE_TYPES[hook].rpartition(".")[2]
+        raise broken(origin, f"{hook} gave a {type(value).__name__}, not a packager.plugin_api.{wanted}")
     if not isinstance(value.name, str) or not value.name.strip():
         raise broken(origin, f"{hook} gave a value whose name is {value.name!r}")
     for field in fields(value):
@@ -69,7 +70,7 @@ def _unmet_result(hook: Hook, result: object) -> str | None:
                 return "a list of the paths that it was given"
         case "packager_audit_rules":
             if items is None or not all(_is_a(item, *_RULE_RESULTS) for item in items):
-                return "a list of packager.findings.Finding"
+                return "a list of packager.plugin_api.Finding"
             if any(getattr(item, "severity", "note") not in ("error", "warning", "note") for item in items):
                 return "findings whose severity is error, warning or note"
     return None

@@ -108,7 +108,7 @@ def assert_blamed(result, words, status=2):
         (hook("[]", "packager_audit_rules(context)"), "Argument(s) {'context'}"),
         (hook("1 / 0"), "ZeroDivisionError"),
         (hook("Rule('x', print)"), "'Rule' object is not iterable"),
-        (hook("[SourceKind('x', print)]"), "not a packager.audit.rule.Rule"),
+        (hook("[SourceKind('x', print)]"), "not a packager.plugin_api.Rule"),
         (hook("[Rule(None, print)]"), "name is None"),
         (hook("[Rule('x', 'print')]"), "not a function"),
         (hook("[Rule('x', print)] * 2"), "the audit rule `x` twice"),
@@ -130,7 +130,7 @@ def test_two_plugins_with_one_name_are_both_named(install, project):
     ("check", "words"),
     [
         ("(1 / 0 for file in image.files)", "check of `x` failed with ZeroDivisionError"),
-        ("['text']", "not a list of packager.findings.Finding"),
+        ("['text']", "not a list of packager.plugin_api.Finding"),
         ("None", "gave None"),
         ("[Finding('x', 'fatal', 'm')]", "severity"),
     ],
