@@ -15,19 +15,20 @@ from packager.formats.view import FormatError
 from packager.formats.zipread import ZipEntry, member_chunks, raw_chunks
 
 
-@dataclass(slots=True, unsafe_hash=True)
+def _joined_path(file: "DiskFile") -> str:
+    return file._top + file._rest.replace("/", os.sep) if file._top else file._rest
+
+
+@dataclass(init=False, unsafe_hash=True)
 class DiskFile:
-    _top: str
-    _rest: str
-    size: int
+    __slots__ = ("_rest", "_top", "size")
+
+    path: str = cast(str, property(_joined_path))
+    size: int  # type: ignore[misc]  # mypy takes the property for a default.
 
     def __init__(self, path: str, size: int, *, top: str = "") -> None:
         """`path` may go on from `top`. A folder's files then hold no second copy of their names."""
         self._top, self._rest, self.size = top, path, size
-
-    @property
-    def path(self) -> str:
-        return self._top + self._rest.replace("/", os.sep) if self._top else self._rest
 
     def open(self) -> BinaryIO:
         try:

@@ -8,6 +8,7 @@ import importlib
 import json
 import shutil
 import tomllib
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,9 @@ from packager.lock.file import read_lock
 from packager.recipe.load import load_release
 from packager.recipe.locate import recipes_in
 from packager.recipe.suite import read_suite
+from packager.sources.content import DiskFile
 from packager.sources.kinds import source_kinds
+from packager.sources.listing import list_folder
 from tests.support.project import members, snapshot
 
 RELEASED = Path(__file__).with_name("0.1.0")
@@ -89,6 +92,12 @@ def test_a_zip_is_still_published_as_it_was(old):
     assert api.audit(archive).findings == () and api.diff(archive, old / "site/demo_0.1.0.zip").is_identical
     assert {upload.state for upload in api.publish(archive, f"dir:{old / 'site'}").uploads} == {"present"}
     assert snapshot(old / "site") == before
+
+
+def test_a_listed_file_is_still_a_path_and_a_size(old):
+    file, path = list_folder(old)["demo.toml"], old.resolve() / "demo.toml"
+    assert {file} == {DiskFile(str(path), path.stat().st_size)}
+    assert asdict(replace(file, size=1)) == {"path": str(path), "size": 1}
 
 
 def test_every_name_can_still_be_imported():
