@@ -59,12 +59,19 @@ def build(windows):
     return run
 
 
+def comparable(out):
+    """Without how the build was started: Wine has no git, and is given the sample as a source."""
+    files = {name: data for name, data in snapshot(out).items() if not name.startswith("evidence/")}
+    manifest = json.loads(files["manifest.json"])
+    for key in ("commit", "is_modified", "options"):
+        manifest["built_from"].pop(key, None)
+    sums = [line for line in files["SHA256SUMS"].split(b"\n") if not line.endswith(b"manifest.json")]
+    return files | {"manifest.json": manifest, "SHA256SUMS": sums}
+
+
 def test_the_build_has_the_same_bytes_as_on_this_machine(build, work, sample_release):
     assert "is up to date" in build().stderr
-    ours = snapshot(sample_release.parent)
-    assert snapshot(work / "out") == {
-        name: data for name, data in ours.items() if not name.startswith("evidence/")
-    }
+    assert comparable(work / "out") == comparable(sample_release.parent)
 
 
 def test_an_open_file_stops_a_rebuild_and_leaves_the_release_whole(build, work, sample_release):
