@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from packager.assemble.fingerprint import unchanged
 from packager.assemble.scan import Scan, Scanner
@@ -56,9 +57,13 @@ class PlannedFile:
         """Its bytes, or an error if they are no longer those that were scanned."""
         return unchanged(self.path, self.content.chunks(), self.scan.size, self.scan.crc)
 
+    def __call__(self) -> BinaryIO:
+        """Opens it. A bound method for each member would take 4 MiB in an audit of 70,000 files."""
+        return self.content.open()
+
     def as_member(self) -> Member:
         scan = self.scan
-        return Member(self.path, scan.size, scan.sha256, scan.facts, self.content.open, scan.is_executable)
+        return Member(self.path, scan.size, scan.sha256, scan.facts, self, scan.is_executable)
 
 
 @dataclass(frozen=True)

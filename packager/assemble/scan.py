@@ -60,12 +60,21 @@ class Scan(Digest):
     facts: FileFacts | None
     raw_crc: int | None
     """The CRC of the compressed bytes, for a zip member that can be copied across as it is."""
-    key: str = ""
-    """That of its fingerprint, for a large file on disk."""
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.size, self.key or self.sha256, self.crc)
+        return Fingerprint(self.size, self.sha256, self.crc)
+
+
+@dataclass(frozen=True, slots=True)
+class _KeyedScan(Scan):
+    """Of a large file on disk, which the cache knows by a faster hash."""
+
+    key: str
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.size, self.key, self.crc)
 
 
 class Scanner:
@@ -91,7 +100,8 @@ class Scanner:
         is_native = head.startswith(b"\x7fELF") or bool(facts and facts.unread)
         is_executable = (is_native or head.startswith(b"#!")) and not (facts and facts.kind == "code")
         raw_crc = raw.crc if raw and _is_copyable(content) else None
-        return Scan(content.size, digest.sha256, digest.crc, is_executable, facts, raw_crc, key)
+        found = (content.size, digest.sha256, digest.crc, is_executable, facts, raw_crc)
+        return _KeyedScan(*found, key) if key else Scan(*found)
 
     def _scan_file(self, name: str, file: DiskFile, when_new: WhenNew | None) -> tuple[str, _Read]:
         with file.open() as stream:

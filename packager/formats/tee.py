@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 _WORTH_A_THREAD = 256 * 1024
-_BLOCKS_IN_FLIGHT = 4
+_BLOCKS_IN_FLIGHT = 2
 
 
 class Tee:
