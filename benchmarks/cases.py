@@ -99,7 +99,9 @@ def uv_case(name: str, work: Path) -> Case:
     """Of the package `bench` in `work`."""
     (work / "pyproject.toml").write_text(_PYPROJECT, encoding="utf-8")
     (work / "bench" / "__init__.py").touch()
-    return peer_case(name, work, _TOOLS / "uv-build", "build-wheel")
+    # With its thread cache, glibc 2.36 never reuses uv_build's buffers: 70,000 files then take 18 GB.
+    tuned = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    return replace(peer_case(name, work, _TOOLS / "uv-build", "build-wheel"), env=tuned)
 
 
 def peer_cases(work: Path) -> list[Case]:
