@@ -134,16 +134,30 @@ def test_nan_is_wrong_though_the_cpu_cannot_do_better(linux_install, models):
     assert (set(report["errors"]), report["model"]["agreement"]) == ({"numbers-invalid"}, None)
 
 
-def test_ending_the_launcher_ends_its_script(linux_install, tmp_path):
-    (tmp_path / "script.py").write_text("import time\nprint('begun')\ntime.sleep(600)", "utf-8")
-    launcher = [linux_install.python.executable, linux_install.home / "hipep-wheels/run_onnx.py"]
+# Runs the launcher, and holds it inside Popen until its input ends.
+HELD_WHILE_STARTING = """
+import runpy, subprocess, sys
+start = subprocess.Popen.__init__
+subprocess.Popen.__init__ = lambda *args, **options: (start(*args, **options), sys.stdin.read())[0]
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("wrapper", [[], ["-c", HELD_WHILE_STARTING]], ids=["waiting", "starting"])
+def test_ending_the_launcher_ends_its_script(linux_install, tmp_path, wrapper, number):
+    (tmp_path / "script.py").write_text("import time\nprint('begun')\ntime.sleep(90)", "utf-8")
+    launcher = [linux_install.python.executable, *wrapper, linux_install.home / "hipep-wheels/run_onnx.py"]
     with subprocess.Popen(
-        [*launcher, "--benchmark", tmp_path / "script.py"], stdout=subprocess.PIPE
+        [*launcher, "--benchmark", tmp_path / "script.py"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        preexec_fn=heed_ctrl_c,
     ) as process:
-        process.stdout.readline()
-        process.terminate()
+        assert process.stdout.readline() == b"begun\n"
+        process.send_signal(number)
         process.communicate(timeout=60)  # The pipe stays open while the script lives.
-    assert process.returncode == 128 + signal.SIGTERM
+    assert process.returncode == 128 + number
 
 
 def test_ctrl_c_ends_a_benchmark_quietly(linux_install, models):
@@ -165,7 +179,7 @@ def test_ctrl_c_ends_a_benchmark_quietly(linux_install, models):
         stderr=subprocess.PIPE,
         preexec_fn=heed_ctrl_c,
     ) as process:
-        process.stderr.read(1)  # The progress bar has begun.
+        assert b"\r" in iter(lambda: process.stderr.read(1), b"")  # The progress bar has begun.
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=60)
     assert process.returncode == 130

@@ -6,12 +6,18 @@ import io
 import os
 import runpy
 import signal
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .child import THIS_SCRIPT, child_environment, describe_exit, launcher_command, signed_status, wait_for
+from .child import (
+    THIS_SCRIPT,
+    child_environment,
+    describe_exit,
+    launcher_command,
+    run_on_console,
+    signed_status,
+)
 from .environment import prepare_environment, register_with_genai
 from .facts import Provider, Release
 from .genai_config import CONFIG_NAME, deciding_part, first_provider, names_provider, read_model_config
@@ -32,7 +38,7 @@ def run_benchmark(release: Release, script: Path, arguments: list[str]) -> int:
     warnings = check_benchmarked_models(release.provider, arguments)
     print_findings(warnings, sys.stderr)
     command = [sys.executable, str(THIS_SCRIPT), SCRIPT_FLAG, str(script), *arguments]
-    status = wait_for(subprocess.Popen(command, env=child_environment()))
+    status = run_on_console(command, child_environment())
     if status in (-signal.SIGINT, _WINDOWS_CTRL_C):
         return EXIT_INTERRUPTED
     if warnings and status == 0:  # The warning itself has scrolled away by now.

@@ -10,8 +10,9 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from .processes import ProcessTree
 from .text import reported_text
@@ -54,20 +55,29 @@ def run_child(
     return status, b"".join(child.output())
 
 
-def wait_for(child: subprocess.Popen[bytes]) -> int:
-    """For a child that shares this console, and ends by itself after Ctrl-C."""
-    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    interrupted = False
-    while True:
-        try:
-            return child.wait(1 if interrupted else None)
-        except KeyboardInterrupt:
-            interrupted = True
-        except subprocess.TimeoutExpired:
+def run_on_console(command: list[str], environment: Mapping[str, str]) -> int:
+    """Return the exit status of a child that shares this console, and ends by itself after Ctrl-C."""
+    with _noting_signals() as received:
+        child = subprocess.Popen(command, env=environment)
+        while True:
+            number = received.pop() if received else None
             # A console's Ctrl-C reaches the child too. A signal sent to this process alone does not.
-            interrupted = False
-            if sys.platform != "win32":
-                child.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                return child.wait(1 if number == signal.SIGINT else 0.1)
+            if number and sys.platform != "win32":
+                child.send_signal(number)
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Or one that came while a child starts would end this process, and leave the child running."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:  # As in a background job, which the child is too.
+                usual = signal.signal(number, lambda caught, _: received.append(caught))
+                stack.callback(signal.signal, number, usual)
+        yield received
 
 
 def signed_status(status: int) -> int:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
 
-from .child import THIS_SCRIPT, launcher_command, signed_status, wait_for
+from .child import THIS_SCRIPT, launcher_command, run_on_console, signed_status
 from .facts import Release, canonical_name
 from .installation import find_installed, installed_packages
 from .problems import EXIT_BAD_ENVIRONMENT, LauncherError
@@ -62,4 +61,4 @@ def hand_over(venv: Venv, arguments: list[str]) -> int:
     if sys.platform != "win32":
         os.execve(command[0], command, activated(venv))
     # Windows' exec would give the prompt back at once, and lose the exit status.
-    return signed_status(wait_for(subprocess.Popen(command, env=activated(venv))))
+    return signed_status(run_on_console(command, activated(venv)))
