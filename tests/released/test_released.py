@@ -1,14 +1,15 @@
-"""What users stored with a released version, and what they imported from it, goes on working.
+"""What users stored with a released version goes on working. These folders are never edited.
 
-0.1.0/ was written by commit d235f2b and is never edited. Its lab file and suite are that manual's examples,
-and the paths in its evidence were made neutral.
+0.1.0/ was written by commit d235f2b. Its lab file and suite are that manual's examples, and the paths in its
+evidence were made neutral.
+
+0.1.0-5d5bc04/ was written by that commit. In out/evidence a signed pass clears a failure. In site/, 1.0 is
+signed and 1.1 is yanked. evidence/ is a rehearsal of the sample, and release.json is that of 0.5.1-split.
 """
 
-import importlib
 import json
 import shutil
 import tomllib
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -22,26 +23,22 @@ from packager.lock.file import read_lock
 from packager.recipe.load import load_release
 from packager.recipe.locate import recipes_in
 from packager.recipe.suite import read_suite
-from packager.sources.content import DiskFile
 from packager.sources.kinds import source_kinds
-from packager.sources.listing import list_folder
+from tests.support.keys import checked_as_the_notes_say
 from tests.support.project import members, snapshot
 
 RELEASED = Path(__file__).with_name("0.1.0")
-# Private helpers in all but name, whose work is now done another way.
-RETIRED = {
-    "name_and_version",
-    "version_text",
-    "print_build_json",
-    "PYTHON_FOLDER",
-    "check_hook_names",
-    "as_list",
-}
+SECOND = RELEASED.with_name("0.1.0-5d5bc04")
 
 
 @pytest.fixture
 def old(tmp_path):
     return shutil.copytree(RELEASED, tmp_path / "old")
+
+
+@pytest.fixture
+def second(tmp_path):
+    return shutil.copytree(SECOND, tmp_path / "second")
 
 
 def lost(written, read):
@@ -53,9 +50,11 @@ def lost(written, read):
     return [] if written == read else [written]
 
 
-@pytest.mark.parametrize("name", recipes_in(RELEASED / "recipes"))
-def test_a_recipe(name):
-    path = RELEASED / "recipes" / f"{name}.toml"
+@pytest.mark.parametrize(
+    "recipe", [f"{f.name}/recipes/{name}" for f in (RELEASED, SECOND) for name in recipes_in(f / "recipes")]
+)
+def test_a_recipe(recipe):
+    path = RELEASED.parent / f"{recipe}.toml"
     assert load_release(path, source_kinds=source_kinds(), payload_kinds=payload_kinds()).wheels
 
 
@@ -65,10 +64,13 @@ def test_a_locked_build_into_its_output_folder(old):
     assert built.findings == () and members(built.wheels[0])["demo/a.txt"] == b"data\n"
 
 
-def test_a_lock_keeps_every_value_and_tolerates_more(old):
-    path = old / "0.5.1-linux.lock"
-    written = tomllib.loads(text := path.read_text(encoding="utf-8"))
-    path.write_text(f"later = 1\n{text}later = 1\n", encoding="utf-8")
+@pytest.mark.parametrize(
+    "stored", [RELEASED / "0.5.1-linux.lock", SECOND / "set.lock", SECOND / "recipes/0.5.1-split.lock"]
+)
+def test_a_lock_keeps_every_value_and_tolerates_more(stored, tmp_path):
+    path = tmp_path / stored.name
+    written = tomllib.loads(text := stored.read_text(encoding="utf-8"))
+    path.write_text("later = 1\n" + text.replace("packages]]", "packages]]\nlater = 1"), encoding="utf-8")
     assert lost(written, read_lock(path).model_dump(mode="json")) == []
 
 
@@ -94,13 +96,42 @@ def test_a_zip_is_still_published_as_it_was(old):
     assert snapshot(old / "site") == before
 
 
-def test_a_listed_file_is_still_a_path_and_a_size(old):
-    file, path = list_folder(old)["demo.toml"], old.resolve() / "demo.toml"
-    assert {file} == {DiskFile(str(path), path.stat().st_size)}
-    assert asdict(replace(file, size=1)) == {"path": str(path), "size": 1}
+def test_a_split_releases_facts_and_a_rehearsal_keep_every_value():
+    written = json.loads((SECOND / "release.json").read_bytes())
+    assert lost(written, read_release_info(SECOND).model_dump(mode="json")) == []
+    files = [*SECOND.glob("evidence/*.json"), *SECOND.glob("out/evidence/*.json")]
+    assert [lost(json.loads(f.read_bytes()), load_evidence(f)[0].to_json()) for f in files] == [[]] * 3
+    assert api.report(SECOND / "evidence").passed
 
 
-def test_every_name_can_still_be_imported():
-    rows = map(str.split, (RELEASED / "names.txt").read_text(encoding="utf-8").splitlines())
-    gone = {n for module, *names in rows for n in names if not hasattr(importlib.import_module(module), n)}
-    assert gone == RETIRED
+def test_settings_a_set_and_its_manifest(second):
+    assert api.why("libdemo.so", out=second / "set-out").chains[0][0]["origin"] == "payload:libdemo.so"
+    report = api.audit(second / "set-out", config=second / "audit.toml")
+    assert [target.name for target in report.coverage.targets] == ["sm_90", "gfx1151"]
+    built = api.build(
+        second / "demo.toml", lock_file=second / "set.lock", python=["3.11", "3.12"], out=second / "set-out"
+    )
+    assert [archive.name for archive in built.archives] == ["demo_1.0_py3.11.zip", "demo_1.0_py3.12.zip"]
+
+
+def test_signed_evidence_still_opens_the_gate_and_its_release_stays_signed(second, keys):
+    site, before = second / "site", snapshot(second / "site")
+    assert api.publish(second / "out", f"dir:{second / 'elsewhere'}").published
+    assert {upload.state for upload in api.publish(second / "out", f"dir:{site}").uploads} == {"present"}
+    assert snapshot(site) == before
+    assert "demo_1.0.zip" in checked_as_the_notes_say((site / "demo_1.0.notes.md").read_text(), site)
+    next(second.glob("out/evidence/*.sig")).unlink()
+    assert not api.publish(second / "out", f"dir:{second / 'third'}").published
+
+
+def test_a_yanked_release_stays_so_until_that_is_undone(second):
+    site = second / "site"
+
+    def yanked():
+        files = json.loads((site / "simple/demo/index.json").read_bytes())["files"]
+        return [file.get("yanked") or None for file in files]
+
+    api.yank("1.1", f"dir:{site}", "It was never run")
+    assert yanked() == [None, "It was never run"]
+    api.yank("1.1", f"dir:{site}", undo=True)
+    assert yanked() == [None, None] and not (site / "demo_1.1.yanked.json").exists()
