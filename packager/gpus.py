@@ -36,6 +36,8 @@ class Runtime:
     """What some of them load by name. Both sides have wildcards."""
     driver_only: tuple[str, ...] = ()
     """How the names start of those that no wheel has, since they come with the driver."""
+    variables: tuple[str, ...] = ()
+    """Those that say where it lies and which GPUs it sees. `verify` passes them on to the release."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -38,14 +38,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--waive",
-        metavar="TARGET[@PYTHON_OR_ZIP]=REASON",
+        metavar="TARGET[/CODE][@PYTHON_OR_ZIP]=REASON",
         type=named_value,
         action="append",
         default=[],
-        help="publish without that target's evidence, or though it is dropped; the notes give the reason",
+        help="publish though that target has no run, is dropped or failed with CODE; the notes say why",
     )
     for flag, metavar, text in (
-        ("--sign", "KEY", "sign the checksums of all that is published with this OpenSSH key"),
+        (
+            "--sign",
+            "KEY",
+            "sign all that is published with this OpenSSH key; the evidence must be signed too",
+        ),
         ("--trust", "FILE", "an allowed_signers file; only evidence that one of them signed opens the gate"),
         ("--previous", "PATH", "compare with this zip, or folder of zips, and not with the destination's"),
     ):

@@ -46,4 +46,4 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.buffer.write(markdown_summary(*outcome.verdicts).encode())
     else:
         show(args, outcome.findings, lambda: print_outcome(outcome), **outcome_json(outcome))
-    return exit_status(outcome.runs)
+    return exit_status(outcome)

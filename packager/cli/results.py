@@ -12,9 +12,10 @@ from packager.moved import keep_names
 from packager.report.tables import results_table, speed_table, zips_table
 
 
-def exit_status(runs: Iterable[Evidence]) -> int:
-    statuses = {run.status for run in runs} or {"not run"}
-    return 1 if "failed" in statuses else 3 if "not run" in statuses else 0
+def exit_status(outcome: Outcome) -> int:
+    if any(run.status == "failed" for run in outcome.runs):
+        return 1
+    return 0 if outcome.passed else 3
 
 
 def print_results(verdict: Verdict) -> None:

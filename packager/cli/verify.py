@@ -90,4 +90,4 @@ def run(args: argparse.Namespace) -> int:
     files = {"evidence": folder, "report": folder / REPORT_NAME, "junit": folder / JUNIT_NAME}
     paths = {name: str(path.absolute()) for name, path in files.items()}
     show(args, outcome.findings, print_text, **outcome_json(outcome), **paths)
-    return exit_status(outcome.runs)
+    return exit_status(outcome)

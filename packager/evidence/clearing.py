@@ -7,16 +7,11 @@ from packager.evidence.model import MACHINE_STEPS, Check, Evidence, Subject
 from packager.evidence.proof import why_untrusted
 from packager.recipe.suite import USUAL_TIME_SHARE, Suite
 
-# The release was not tried, so there is nothing to try again.
-_MISTAKES = ("model-missing", "image-missing")
-# Mending these changes the model's fingerprint.
-_INCOMPLETE_MODEL = ("model-file-missing",)
-
 
 def standing_failures(archive: Subject, runs: Sequence[Evidence]) -> list[Evidence]:
-    """The failed runs of this archive that no later pass clears."""
+    """The runs of this archive that failed or broke off, and that no later pass clears."""
     passes = [run for run in runs if not why_untrusted(archive, run)]
-    failures = (run for run in runs if run.status == "failed")
+    failures = (run for run in runs if run.faults)
     return [run for run in failures if not any(_succeeds(p, run) and _redoes(p, run) for p in passes)]
 
 
@@ -32,17 +27,17 @@ def _succeeds(passed: Evidence, failed: Evidence) -> bool:
 
 
 def _redoes(passed: Evidence, failed: Evidence) -> bool:
-    faults = [check for check in failed.checks if check.status == "failed" and check.code not in _MISTAKES]
-    if not faults:
-        return True
-    incomplete = {check.model for check in faults if check.code in _INCOMPLETE_MODEL}
     fingerprints = {model.name: model.fingerprint for model in passed.models}
+    incomplete = {check.model for check in failed.checks if check.is_hosts_fault}
     if any(m.name not in incomplete and fingerprints.get(m.name) != m.fingerprint for m in failed.models):
         return False
+    # A suite's own steps are compared by content below, since signing changes their labels.
+    own_steps = {step.label for step in failed.suite.steps}
     redone = {check.title: check for check in passed.checks if check.status == "passed"}
-    if not all(fault.title in redone and _keeps_baseline(redone[fault.title], fault) for fault in faults):
-        return False
-    of_the_suite = [fault for fault in faults if fault.step not in MACHINE_STEPS]
+    for fault in (fault for fault in failed.faults if fault.name not in own_steps):
+        if fault.title not in redone or not _keeps_baseline(redone[fault.title], fault):
+            return False
+    of_the_suite = [fault for fault in failed.faults if fault.step not in MACHINE_STEPS]
     return not (
         of_the_suite and passed.suite.shortfall(_failed_part(failed.suite, of_the_suite), passed.target)
     )

@@ -36,6 +36,26 @@ MODEL_STEPS: tuple[Step, ...] = ("select", "placement", "agreement")
 BENCHMARK_STEPS: tuple[Step, ...] = ("benchmark", "speed")
 STEPS = (*MACHINE_STEPS, *MODEL_STEPS, *BENCHMARK_STEPS)
 
+# The host, or what it was given, kept the release from being tried.
+_HOST_FAULTS = (
+    *("driver-missing", "gpu-missing", "gpu-hidden", "gpu-wrong", "gpu-unsupported", "target-ambiguous"),
+    *("model-missing", "model-file-missing", "model-unlinkable", "image-missing"),
+)
+# A release that hangs, or takes its machine down, looks just like these.
+_BREAKS = ("run-unfinished", "connection-lost", "agent-failed")
+_STEPS_BEFORE_THE_RELEASE_RUNS = ("archive", "machine")
+
+
+class Code(Strict):
+    """What kind of code an archive holds."""
+
+    is_native: bool = False
+    has_extensions: bool = False
+    """Whether its wheels have extension modules."""
+    uses_gpu: bool = False
+    archs: tuple[str, ...] = ()
+    """What its GPU code is built for. Empty if it ships none, or can compile more."""
+
 
 class Subject(Strict):
     """The archive, with enough of its release.json to report on it where it is not at hand."""
@@ -52,6 +72,15 @@ class Subject(Strict):
     platform: str | None = None
     likeness: dict[str, str] | None = Field(default=None, exclude_if=lambda parts: parts is None)
     """If it shares evidence: each part that another Python's zip must have too, with its hash or version."""
+    code: Code = Field(default_factory=Code)
+
+    @property
+    def needs_gpu(self) -> bool:
+        return bool(self.targets) or self.code.uses_gpu
+
+    @property
+    def needs_run(self) -> bool:
+        return self.needs_gpu or self.code.is_native or bool(self.required_suite)
 
     @classmethod
     def of(cls, name: str, sha256: str, info: ReleaseInfo) -> "Subject":
@@ -94,6 +123,10 @@ class Machine(Strict):
     arch_override: str | None = None
     software: str | None = None
     """The software adapter that the provider was seen to use."""
+
+    @property
+    def has_target_gpu(self) -> bool:
+        return bool(self.gpu and self.is_target)
 
     def is_host(self, name: str) -> bool:
         return host_alias(self.host) == host_alias(name)
@@ -147,11 +180,23 @@ class Check(Strict):
     def is_fine(self) -> bool:
         return self.status == "passed" or (self.status, self.step) == ("not applicable", "agreement")
 
+    @property
+    def is_hosts_fault(self) -> bool:
+        is_early = self.step in _STEPS_BEFORE_THE_RELEASE_RUNS
+        return not self.is_fine and (is_early or self.code in _HOST_FAULTS)
+
+    @property
+    def is_break(self) -> bool:
+        """Whether the run broke off while the release's code was running."""
+        return self.code in _BREAKS and self.step not in _STEPS_BEFORE_THE_RELEASE_RUNS
+
 
 class Evidence(Strict):
     """`kind` and `status` are written for readers, but always worked out again from the rest."""
 
     schema_version: Literal[1] = Field(alias="schema")
+    packager: str | None = None
+    """The version that recorded it. Those that did not say so imported only top-level modules."""
     archive: Subject
     target: str
     suite: Suite
@@ -173,12 +218,12 @@ class Evidence(Strict):
     @property
     def rehearsal_reasons(self) -> tuple[str, ...]:
         machine = self.machine
-        needs_gpu = bool(self.archive.targets or self.has_provider) and not machine.software
+        needs_gpu = (self.archive.needs_gpu or self.has_provider) and not machine.software
         reasons = {
             "it ran under Wine": machine.wine,
             "the payload or the driver is the stand-in": self.archive.sample or machine.stand_in,
             f"it ran on a software adapter, {machine.software}": bool(machine.software),
-            "no target GPU was seen": needs_gpu and not (machine.gpu and machine.is_target),
+            "no target GPU was seen": needs_gpu and not machine.has_target_gpu,
             f"the architecture is overridden ({machine.arch_override})": bool(machine.arch_override),
         }
         return tuple(reason for reason, holds in reasons.items() if holds)
@@ -192,6 +237,11 @@ class Evidence(Strict):
         if any(check.status == "failed" for check in self.checks):
             return "failed"
         return "not run" if self.problem else "passed"
+
+    @property
+    def faults(self) -> tuple[Check, ...]:
+        """The checks that count against the release."""
+        return tuple(c for c in self.checks if c.is_break or (c.status == "failed" and not c.is_hosts_fault))
 
     @property
     def problem(self) -> str | None:

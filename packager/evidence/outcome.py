@@ -19,6 +19,8 @@ class Outcome:
     """Of several zips: each one's own outcome. `runs` are then those of all, and `verdict` is the first's."""
     folder: Path | None = None
     """From `verify`: where the reports are."""
+    omissions: tuple[Finding, ...] = ()
+    """From `verify`: what was asked for, and no run did."""
 
     @classmethod
     def of(
@@ -33,14 +35,15 @@ class Outcome:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        if not self.parts:
-            return tuple(run_findings(self.runs))
-        named = ((part.verdict.archive.name, finding) for part in self.parts for finding in part.findings)
-        return tuple(replace(finding, path=f"{name}: {finding.path}") for name, finding in named)
+        found = [] if self.parts else run_findings(self.runs)
+        for part in self.parts:
+            found += [replace(f, path=f"{part.verdict.archive.name}: {f.path}") for f in part.findings]
+        omitted = {finding.code for finding in self.omissions}
+        return (*(finding for finding in found if finding.code not in omitted), *self.omissions)
 
     @property
     def passed(self) -> bool:
-        return {run.status for run in self.runs} == {"passed"}
+        return {run.status for run in self.runs} == {"passed"} and not self.omissions
 
     @property
     def unverified(self) -> dict[str, str]:

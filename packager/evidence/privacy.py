@@ -1,120 +1,82 @@
-"""Takes the paths and the user names of a lab and a publisher out of what is made public."""
+"""The form in which evidence is signed and published.
 
-import getpass
-import re
-import sys
-import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+It is built from what a reader needs: statuses, causes, figures and packager's own words about them. Nothing
+that a program printed gets in, so there is no log to search for secrets, and no path or host name.
+"""
+
 from typing import Any
 
-from packager.cache import cache_root
-from packager.evidence.model import Evidence, host_alias
-from packager.recipe.strict import Model
-from packager.sources.download import shown_url
+from packager.evidence.model import Check, Evidence, Machine, Model, host_alias
+from packager.evidence.redactor import Redactor as Redactor
+from packager.recipe.suite import PRIVATE
 
-_LOCAL, _USER = "<local>", "<user>"
-# These say nothing of a person, and are common words in logs.
-_ROLES = {"root", "admin", "administrator", "user", "runner", "runneradmin", "ubuntu", "build", "test"}
-_ROLES |= {"public", "default", "system", "packager", "python", "gpu", "lab", "dev", "app"}
-_HOME = re.compile(r"""(?:/home/|[\\/]Users[\\/]+)([^\\/\n"'<>|:*?]+(?=[\\/])|[\w.-]+)""", re.IGNORECASE)
-# Logs hold JSON, sometimes within JSON, which doubles each backslash.
-_SLASH = r"[\\/]{1,8}"
-_WORD = r"""[^\s\\/"'`<>|:;,*?]+"""
-_PATH = re.compile(
-    rf"""(?: {_LOCAL} | file:// | (?<!\w)[A-Za-z]:(?!//)
-        | (?<![\w\\])\\\\\w[\w.$-]*                                     # A share.
-        | (?: (?<![\w./\\~)\]}}%<])(?<!{_USER}) | (?<=\ -[IL]) )(?=/[^/])
-    ) (?: {_SLASH}{_WORD}
-        (?: (?:\ (?!-|[^\s\\/]*=){_WORD}){{1,3}} (?=[\\/]) )?           # A folder may have more words.
-    )+""",
-    re.VERBOSE,
-)
-_SYSTEM = re.compile(r"/(usr|lib|lib64|bin|etc|dev|proc|sys)/|[A-Za-z]:[\\/]+Windows[\\/]", re.IGNORECASE)
-_GRAPH_NODE = re.compile(r"(?=/model/|/lm_head/|.*\.\d+/)(/[\w.:-]+)*/(?:[A-Z]\w*|output_\d+)")
-_URL = re.compile(r"""https?://[^\s"'<>]+""")
-_USUAL_ROOTS = {"home", "Users", "root", "tmp", "var", "mnt", "media", "srv", "opt", "data", "scratch"}
+# These say what was judged, with its figures. Any other summary may quote a program, a path or an address.
+_JUDGEMENTS = ("provider-idle", "provider-partial", "numbers-wrong", "too-slow", "memory-too-high")
+_QUOTING_STEPS = {"doctor": "no errors", "command": "it ended as the suite expects"}
+# These observe only names that are public: the wheels, their modules, and the baseline's version.
+_NAMING_STEPS = ("install", "import", "speed")
+_MEASURING_STEPS = ("numbers", "placement", "agreement", "benchmark")
 
 
-class Redactor:
-    """Of a path it keeps the last part, which is what a reader of a log needs."""
-
-    def __init__(
-        self, folders: Iterable[str | Path] = (), text: str = "", *, with_account: bool = True
-    ) -> None:
-        """`folders` are known to be private, however they are spelt. `text` may show more users' homes."""
-        known = {str(folder).rstrip("\\/") for folder in (*folders, *_own_folders())}
-        self._roots = _USUAL_ROOTS.union(*(PurePosixPath(folder).parts[1:2] for folder in known))
-        spellings = (
-            _SLASH.join(map(re.escape, parts))
-            for folder in sorted(known, key=len, reverse=True)
-            if len(parts := re.split(r"[\\/]", folder)) > 2 and not _SYSTEM.match(folder)
-        )
-        self._folders = re.compile(rf"(?<![\w>])(?:[A-Za-z]:)?(?:{'|'.join(spellings) or '(?!)'})(?![\w.-])")
-        names = set(_HOME.findall(text))
-        names |= {*_HOME.findall("\n".join(known)), *_own_names()} if with_account else set()
-        personal = sorted((n for n in names if len(n) > 2 and n.lower() not in _ROLES), key=len, reverse=True)
-        self._names = re.compile(
-            rf"(?<![A-Za-z<])(?:{'|'.join(map(re.escape, personal)) or '(?!)'})s?(?![A-Za-z])"
-        )
-
-    def text(self, text: str) -> str:
-        text = _URL.sub(lambda url: shown_url(url[0]), text)
-        return self._names.sub(_USER, _PATH.sub(self._shortened, self._folders.sub(_LOCAL, text)))
-
-    def value(self, value: Any) -> Any:
-        """Every string in a JSON value."""
-        if isinstance(value, dict):
-            return {_PATH.sub(self._shortened, key): self.value(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(map(self.value, value))
-        return self.text(value) if isinstance(value, str) else value
-
-    def host(self, name: str) -> str:
-        """Machines are often named after their owners."""
-        return host_alias(name) if re.search(self._names.pattern, name, re.IGNORECASE) else name
-
-    def _shortened(self, match: re.Match[str]) -> str:
-        path = match[0]
-        parts = re.split(r"[\\/]+", path)
-        is_private = parts[1] in self._roots
-        if _SYSTEM.match(path) or not (
-            parts[0] or is_private or (parts[2:] and not _GRAPH_NODE.fullmatch(path))
-        ):
-            return path
-        if "site-packages" in parts:
-            return "/".join((_LOCAL, *parts[parts.index("site-packages") :]))
-        return _LOCAL if parts[-2].lower() in ("home", "users") else f"{_LOCAL}/{parts[-1]}"
-
-
-def redacted(run: Evidence, folders: Iterable[Path] = (), *, with_account: bool = True) -> Evidence:
-    """It proves, and fails, just what `run` does. Names of models and of a suite's steps stay."""
-    given = (re.sub(r"[\\/][^\\/]*[\\/]?$", "", path) for path in (*run.given, *(m.path for m in run.models)))
-    redactor = Redactor(
-        (*folders, *filter(_PATH.match, given)), run.model_dump_json(), with_account=with_account
+def redacted(run: Evidence) -> Evidence:
+    """It proves, and fails, just what `run` does. A second pass changes nothing."""
+    suite = run.suite.sealed(run.archive.suite)
+    labels = {step.label: sealed.label for step, sealed in zip(run.suite.steps, suite.steps, strict=True)}
+    models = [Model(name=m.name, kind=m.kind, path="", fingerprint=m.fingerprint) for m in run.models]
+    return Evidence(
+        schema=1,
+        packager=run.packager,
+        archive=run.archive,
+        target=run.target,
+        suite=suite,
+        started=run.started,
+        finished=run.finished,
+        machine=_machine(run.machine),
+        models=tuple(models),
+        checks=tuple(_check(check, labels) for check in run.checks),
+        has_provider=run.has_provider,
+        settings=run.settings,
+        follows=run.follows,
     )
 
-    def cleaned(part: Model, *fields: str) -> Model:
-        return part.model_copy(update={name: redactor.value(getattr(part, name)) for name in fields})
 
-    machine = cleaned(run.machine, "os", "python", "driver", "arch_override")
-    parts = {
-        "machine": machine.model_copy(update={"host": redactor.host(machine.host)}),
-        "models": tuple(cleaned(model, "path") for model in run.models),
-        "checks": tuple(cleaned(check, "summary", "hint", "log", "observed") for check in run.checks),
-    }
-    return cleaned(run, "given", "unused_models").model_copy(update=parts)
+def _machine(machine: Machine) -> Machine:
+    private = {"host": host_alias(machine.host), "arch_override": machine.arch_override and PRIVATE}
+    return machine.model_copy(update=private)
 
 
-def _own_folders() -> list[str | Path]:
-    folders: list[str | Path] = [Path.cwd(), cache_root(), tempfile.gettempdir(), sys.prefix]
-    with suppress(RuntimeError):  # A container's user may have no home.
-        folders.append(Path.home())
-    return folders
+def _check(check: Check, labels: dict[str, str]) -> Check:
+    return Check(
+        step=check.step,
+        model=check.model,
+        benchmark=check.benchmark,
+        name=check.name and labels.get(check.name, check.name),
+        status=check.status,
+        summary=_summary(check),
+        code=check.code,
+        seconds=check.seconds,
+        observed=_observed(check),
+        measures=check.measures,
+    )
 
 
-def _own_names() -> list[str]:
-    with suppress(KeyError, OSError):
-        return [getpass.getuser()]
-    return []
+def _summary(check: Check) -> str:
+    if check.status == "passed":
+        return _QUOTING_STEPS.get(check.step, check.summary)
+    return check.summary if check.code in _JUDGEMENTS else check.code or check.status
+
+
+def _observed(check: Check) -> dict[str, Any]:
+    if check.step in _NAMING_STEPS:
+        return check.observed
+    figures: dict[str, Any] = _figures(check.observed) if check.step in _MEASURING_STEPS else {}
+    return figures
+
+
+def _figures(value: Any) -> Any:
+    """A JSON value without its texts."""
+    if isinstance(value, dict):
+        return {key: _figures(item) for key, item in value.items() if not isinstance(item, str)}
+    if isinstance(value, list):
+        return [_figures(item) for item in value if not isinstance(item, str)]
+    return value

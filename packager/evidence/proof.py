@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from packager.errors import InputError
 from packager.evidence.model import Check, Evidence, Subject
 from packager.evidence.speed import broken_limit
+from packager.gpus import serves
 from packager.recipe.suite import named_suite
 
 _CLOCK_SKEW = timedelta(minutes=10)
@@ -13,7 +14,13 @@ _CLOCK_SKEW = timedelta(minutes=10)
 
 def objection(archive: Subject, run: Evidence) -> str:
     """Why it is not. Empty if it is."""
-    return why_untrusted(archive, run) or _shortfall(archive, run) or _lack_of_comparison(run)
+    return (
+        why_untrusted(archive, run)
+        or _lack_of_gpu(archive, run)
+        or _shortfall(archive, run)
+        or lack_of_imports(archive, run)
+        or _lack_of_comparison(run)
+    )
 
 
 def why_untrusted(archive: Subject, run: Evidence) -> str:
@@ -28,13 +35,37 @@ def why_untrusted(archive: Subject, run: Evidence) -> str:
     return ""
 
 
+def _lack_of_gpu(archive: Subject, run: Evidence) -> str:
+    """With targets, the audit has seen to it that the code serves them."""
+    machine, archs = run.machine, archive.code.archs
+    if not archive.needs_gpu or archive.targets:
+        return ""
+    if not (machine.gpu and machine.has_target_gpu):
+        return f"the release has GPU code, and the run on {machine.host} saw no GPU"
+    if archs and not (machine.gpu.arch and serves(archs, machine.gpu.arch)):
+        gpu = machine.gpu.arch or machine.gpu.name
+        return f"the GPU of {machine.host} is {gpu}, and the release has code only for {', '.join(archs)}"
+    return ""
+
+
+def lack_of_imports(archive: Subject, run: Evidence) -> str:
+    """Running a model shows no less than an import."""
+    if archive.code.has_extensions and not run.packager and not run.suite.benchmarks:
+        return f"the run on {run.machine.host} is by packager 0.1, which did not import each extension module"
+    return ""
+
+
 def _lack_of_comparison(run: Evidence) -> str:
-    is_compared = any((check.step, check.status) == ("agreement", "passed") for check in run.checks)
-    if run.has_provider and not is_compared and not run.suite.allow_uncompared:
+    if not run.has_provider or run.suite.allow_uncompared:
+        return ""
+    agreements = [c.observed for c in run.checks if (c.step, c.status) == ("agreement", "passed")]
+    if not agreements:
         return (
             f"no model's numbers were compared with the CPU's on {run.machine.host}: "
             "name a reference, or set `allow_uncompared` in the suite"
         )
+    if any(observed and "divergence" not in observed for observed in agreements):
+        return f"the run on {run.machine.host} compared only the likeliest tokens, which proves no numbers"
     return ""
 
 

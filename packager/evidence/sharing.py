@@ -10,8 +10,9 @@ from packager.assemble.scan import digest_of
 from packager.assemble.writing.write import generated_names
 from packager.audit.wording import listed
 from packager.evidence.clearing import standing_failures
+from packager.evidence.code import code_in
 from packager.evidence.model import Check, Evidence, Subject
-from packager.evidence.proof import objection, why_untrusted
+from packager.evidence.proof import lack_of_imports, objection, why_untrusted
 from packager.evidence.verdict import Loan, TargetVerdict, Verdict, judge_subject
 from packager.recipe.info import ReleaseInfo
 from packager.sources.listing import list_zip_members
@@ -32,10 +33,9 @@ _SETTINGS = {
 
 
 def subject_of(archive: Path, sha256: str, info: ReleaseInfo) -> Subject:
-    subject = Subject.of(archive.name, sha256, info)
-    if info.gpu_wheels is None:
-        return subject
-    return subject.model_copy(update={"likeness": _likeness(archive, info)})
+    likeness = None if info.gpu_wheels is None else _likeness(archive, info)
+    found = {"likeness": likeness, "code": code_in(archive, info)}
+    return Subject.of(archive.name, sha256, info).model_copy(update=found)
 
 
 def _likeness(archive: Path, info: ReleaseInfo) -> dict[str, str]:
@@ -75,11 +75,28 @@ def judge_set(
             return run.archive.sha256 == archive.sha256
         return run.archive.name == archive.name or run.archive.name not in names
 
-    alone = [judge_subject(a, [run for run in runs if concerns(a, run)], elsewhere) for a in archives]
+    alone = []
+    for archive in archives:
+        inherited = _failures_left_out(archive, archives, [*runs, *elsewhere])
+        alone.append(judge_subject(archive, [r for r in runs if concerns(archive, r)], elsewhere, inherited))
     if len(alone) == 1:
         return tuple(alone)
     failures = {a.sha256: standing_failures(a, _runs_of(a, chain(runs, elsewhere))) for a in archives}
     return tuple(_Borrower(verdict, alone, runs, failures).judged() for verdict in alone)
+
+
+def _failures_left_out(
+    archive: Subject, given: Sequence[Subject], runs: Sequence[Evidence]
+) -> list[Evidence]:
+    """Those on hardware of the Pythons that share this zip's evidence and whose zips are not `given`."""
+    pythons = {other.python for other in given if other.platform == archive.platform}
+    left_out = {
+        run.archive.python: run.archive  # A Python's latest build takes the place of its earlier ones.
+        for run in sorted(runs, key=lambda run: run.finished)
+        if are_alike(archive, run.archive) and run.archive.python not in pythons and run.kind == "hardware"
+    }
+    failures = [run for other in left_out.values() for run in standing_failures(other, _runs_of(other, runs))]
+    return list({run.model_dump_json(): run for run in failures if run.kind == "hardware"}.values())
 
 
 def _runs_of(archive: Subject, runs: Iterable[Evidence]) -> list[Evidence]:
@@ -120,7 +137,7 @@ class _Borrower:
             for judged in other.conditions
             if judged.target.name == own.target.name and judged.verified and judged.evidence
         ]
-        if own.verified or own.status == "failed" or not proofs:
+        if own.verified or own.failures or not proofs:
             return own
         lender, proof = max(proofs, key=lambda pair: are_alike(self._archive, pair[0]))
         if obstacle := self._obstacle(lender, own.target.name):
@@ -151,7 +168,9 @@ def _imported(archive: Subject, run: Evidence) -> bool:
     def shows_it(check: Check) -> bool:
         return check.step == "placement" or (check.step == "import" and "*" in _imports(run, check))
 
-    if why_untrusted(archive, run) or run.machine.wine or run.machine.stand_in:
+    if why_untrusted(archive, run) or lack_of_imports(archive, run):
+        return False
+    if run.machine.wine or run.machine.stand_in:
         return False
     return any(map(shows_it, run.checks)) or (
         run.kind == "hardware" and bool(archive.suite) and not objection(archive, run)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from packager.errors import InputError, MachineError
-from packager.files import display_path
+from packager.files import display_path, read_text
 from packager.process import last_words, run_tool
 
 NAMESPACE = "packager"
@@ -44,7 +44,7 @@ class Signer:
             said = _check(folder, "check-novalidate", "-n", f"{NAMESPACE}-trial").stdout
         public = _first_string(base64.b64decode(b"".join(specimen.splitlines()[1:-1]))[_KEY_START:])
         text = f"{_first_string(public).decode()} {base64.b64encode(public).decode()}"
-        return cls(key, text, "".join(re.findall(r"SHA256:\S+", said)), specimen)
+        return cls(key, text, _fingerprint(said), specimen)
 
     @property
     def allowed_line(self) -> str:
@@ -54,27 +54,55 @@ class Signer:
         return _sign(self.key, data, NAMESPACE)
 
 
-def standing_of(data: bytes, signature: bytes | None, signers: Sequence[str]) -> Standing:
+@dataclass(frozen=True)
+class Signature:
+    """What a check of one file's signature found."""
+
+    standing: Standing
+    fingerprint: str = ""
+    name: str = ""
+    """Of a trusted signer, as `allowed_signers` gives it."""
+
+
+def check_signature(data: bytes, signature: bytes | None, signers: Sequence[str]) -> Signature:
     """`signers` are lines of an allowed_signers file, whose options and dates OpenSSH applies."""
     if signature is None:
-        return "unsigned"
+        return Signature("unsigned")
     with _workbench(data, signature) as folder:
+        intact = _check(folder, "check-novalidate", "-n", NAMESPACE)
+        if intact.returncode:
+            return Signature("edited")
         (folder / "signers").write_bytes("".join(f"{line}\n" for line in signers).encode())
         if found := _check(folder, "find-principals", "-f", "signers").stdout.splitlines():
             # OpenSSH finds only a key's first line, which may be for another namespace.
             named = (line.split()[0].split(",")[0] for line in signers)
             for name in dict.fromkeys((*found, *named)):
                 if not _check(folder, "verify", "-f", "signers", "-I", name, "-n", NAMESPACE).returncode:
-                    return "trusted"
-        return "edited" if _check(folder, "check-novalidate", "-n", NAMESPACE).returncode else "foreign"
+                    return Signature("trusted", _fingerprint(intact.stdout), name)
+        return Signature("foreign", _fingerprint(intact.stdout))
 
 
 def _sign(key: Path, data: bytes, namespace: str) -> bytes:
     with _workbench(data) as folder:
-        done = _ssh_keygen(folder, "sign", "-f", str(key.absolute()), "-n", namespace, "data")
+        done = _ssh_keygen(folder, "sign", "-f", str(_as_openssh_reads(key, folder)), "-n", namespace, "data")
         if done.returncode:
             raise InputError(f"cannot sign with {display_path(key)}: {last_words(done, 3)}", _KEY_HINT)
         return (folder / "data.sig").read_bytes()
+
+
+def _as_openssh_reads(key: Path, private_folder: Path) -> Path:
+    """Editors and CI secrets leave a key with CRLF, a BOM or no last line end, and OpenSSH refuses it."""
+    text = read_text(key).strip() + "\n"
+    if "PRIVATE KEY" not in text or text.encode() == key.read_bytes():
+        return key.absolute()
+    copy = private_folder / "key"
+    copy.touch(mode=0o600)
+    copy.write_bytes(text.encode())
+    return copy
+
+
+def _fingerprint(said: str) -> str:
+    return "".join(re.findall(r"SHA256:\S+", said)[:1])
 
 
 @contextmanager

@@ -43,6 +43,15 @@ class TargetVerdict:
     """The run that decides; or, with no hardware evidence, the latest rehearsal."""
     loan: Loan | None = None
     """What verifies it in place of `evidence`."""
+    failures: tuple[Evidence, ...] = ()
+    """The runs that stand against it."""
+    is_untrusted: bool = False
+    """Whether its latest pass lacks a trusted signature."""
+
+    @property
+    def causes(self) -> list[str]:
+        """The codes of what went wrong in those runs."""
+        return sorted({check.code or check.step for run in self.failures for check in run.faults})
 
     @property
     def status(self) -> Status:
@@ -57,7 +66,7 @@ class Verdict:
     runs: tuple[Evidence, ...]
     """The runs to show: those that decide, failures that stand, and the latest of each host and suite."""
     release: TargetVerdict | None = None
-    """On the runs that belong to no target. None where nothing is required of them and none has failed."""
+    """On the runs that belong to no target. None where the release needs none and none has failed."""
 
     @property
     def conditions(self) -> tuple[TargetVerdict, ...]:
@@ -79,59 +88,65 @@ def judge(
 
 
 def judge_subject(
-    archive: Subject, evidence: Iterable[Evidence], elsewhere: Iterable[Evidence] = ()
+    archive: Subject,
+    evidence: Iterable[Evidence],
+    elsewhere: Iterable[Evidence] = (),
+    inherited: Sequence[Evidence] = (),
 ) -> Verdict:
-    """The runs from `elsewhere` prove nothing, but their failures count."""
+    """The runs from `elsewhere` prove nothing, but their failures count, as do those `inherited`."""
     runs = _in_order(evidence)
     own = [run for run in runs if run.archive.sha256 == archive.sha256]
     known = _in_order([*own, *(r for r in elsewhere if r.archive.sha256 == archive.sha256 and r not in own)])
-    standing = standing_failures(archive, known)
-    on_hardware = [run for run in standing if _is_hardware(archive, run)]
+    standing = [*inherited, *standing_failures(archive, known)]
     targets = tuple(
-        _judge_target(archive, t, *([r for r in some if r.target == t.name] for some in (runs, on_hardware)))
-        for t in archive.targets
+        _judge_target(archive, target, _runs_on(target, runs), _runs_on(target, standing))
+        for target in archive.targets
     )
-    release = _judge_release(archive, runs, standing)
+    release = _judge_release(archive, targets, runs, standing)
     latest = {(run.target, run.machine.host, run.kind, run.suite.name): run for run in own}
     # A host that could not be reached is old news once it has run.
     reached = {(run.target, run.machine.host): run for run in own}
-    shown = {id(verdict.evidence) for verdict in (*targets, release) if verdict} | set(map(id, on_hardware))
+    conditions = [*targets, release] if release else targets
+    shown = {id(run) for judged in conditions for run in (judged.evidence, *judged.failures)}
     shown |= {id(run) for key, run in latest.items() if run.status != "not run" or reached[key[:2]] is run}
-    return Verdict(archive, targets, tuple(run for run in known if id(run) in shown), release)
+    return Verdict(archive, targets, tuple(run for run in (*inherited, *known) if id(run) in shown), release)
 
 
 def _in_order(runs: Iterable[Evidence]) -> list[Evidence]:
     return sorted(runs, key=lambda run: (run.finished, run.status == "failed"))
 
 
-def _is_hardware(archive: Subject, run: Evidence) -> bool:
-    return run.kind == "hardware" and not archive.sample
+def _runs_on(target: Target, runs: Iterable[Evidence]) -> list[Evidence]:
+    return [run for run in runs if run.target == target.name]
+
+
+def _on_hardware(archive: Subject, runs: Iterable[Evidence]) -> list[Evidence]:
+    return [run for run in runs if run.kind == "hardware" and not archive.sample]
 
 
 def _judge_release(
-    archive: Subject, runs: Sequence[Evidence], standing: Sequence[Evidence]
+    archive: Subject, targets: Sequence[TargetVerdict], runs: Sequence[Evidence], standing: Sequence[Evidence]
 ) -> TargetVerdict | None:
+    if not targets:
+        verdict = _judge_target(archive, WHOLE_RELEASE, runs, standing)
+        return verdict if archive.needs_run or verdict.failures else None
     names = {target.name for target in archive.targets}
-    failures = [run for run in standing if run.target not in names and _is_hardware(archive, run)]
-    if names:
-        return _judge_target(archive, WHOLE_RELEASE, [], failures) if failures else None
-    verdict = _judge_target(archive, WHOLE_RELEASE, runs, failures)
-    if standing and not verdict.verified:  # With nothing better to go by, a failed rehearsal counts too.
-        return _judge_target(archive, WHOLE_RELEASE, runs, standing)
-    return verdict if archive.required_suite else None
+    failures = [run for run in standing if run.target not in names]
+    if any(judged.verified for judged in targets):
+        failures = _on_hardware(archive, failures)
+    return _failed(archive, WHOLE_RELEASE, failures) if failures else None
 
 
 def _judge_target(
     archive: Subject, target: Target, runs: Sequence[Evidence], failures: Sequence[Evidence]
 ) -> TargetVerdict:
-    if failures:
-        reasons = dict.fromkeys(
-            f"it failed on {run.machine.host}: {run.problem}" for run in reversed(failures)
-        )
-        return TargetVerdict(target, False, "; ".join(reasons), failures[-1])
+    """A failed rehearsal counts only while there is no pass on hardware to go by."""
     own = [run for run in runs if run.archive.sha256 == archive.sha256]
-    hardware = [run for run in own if _is_hardware(archive, run)]
-    if proof := next((run for run in reversed(hardware) if not objection(archive, run)), None):
+    hardware = _on_hardware(archive, own)
+    proof = next((run for run in reversed(hardware) if not objection(archive, run)), None)
+    if counting := _on_hardware(archive, failures) if proof else failures:
+        return _failed(archive, target, counting)
+    if proof:
         return TargetVerdict(target, True, "", proof)
     if hardware:
         return TargetVerdict(target, False, objection(archive, hardware[-1]), hardware[-1])
@@ -143,10 +158,20 @@ def _judge_target(
     return TargetVerdict(target, False, "there is no evidence", None)
 
 
+def _failed(archive: Subject, target: Target, failures: Sequence[Evidence]) -> TargetVerdict:
+    reasons = dict.fromkeys(_what_happened(archive, run) for run in reversed(failures))
+    return TargetVerdict(target, False, "; ".join(reasons), failures[-1], failures=tuple(failures))
+
+
+def _what_happened(archive: Subject, run: Evidence) -> str:
+    is_own = run.archive.sha256 == archive.sha256
+    who = "it" if is_own else f"the zip for Python {run.archive.python}, which shares its evidence,"
+    what = "failed" if run.status == "failed" else "broke off"
+    where = run.machine.host if _on_hardware(archive, [run]) else f"{run.machine.host}, in a rehearsal"
+    return f"{who} {what} on {where}: {run.faults[0].title}: {run.faults[0].summary}"
+
+
 def _why_not_hardware(run: Evidence) -> str:
-    if run.status == "not run":
+    if run.problem:
         return f"it did not run on {run.machine.host}: {run.problem}"
-    reasons = "; ".join(run.rehearsal_reasons or ("the payload is the stand-in",))
-    if run.status == "failed":
-        return f"it failed on {run.machine.host}, in a rehearsal: {run.problem}"
-    return f"there is only a rehearsal: {reasons}"
+    return f"there is only a rehearsal: {'; '.join(run.rehearsal_reasons or ['the payload is the stand-in'])}"

@@ -1,7 +1,7 @@
 """Opens the zips that a command is given: one, several, or the folders that hold them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packager.assemble.writing.checksums import CHECKSUMS_NAME, check_release_folder, read_checksums
@@ -9,7 +9,7 @@ from packager.audit.built import expanded, zips_in
 from packager.audit.release import read_release_info
 from packager.audit.wording import listed
 from packager.errors import CheckError, InputError
-from packager.files import display_path
+from packager.files import display_path, read_text
 from packager.grouping import grouped
 from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
 from packager.recipe.pythons import python_order
@@ -50,21 +50,39 @@ def _zips_at(path: Path) -> Iterable[Path]:
         return [path]
     if not path.is_dir():
         raise InputError(f"{display_path(path)} is not there", _HINT)
-    if absent := list(_listed_but_absent(path)):
-        message = f"{display_path(path)} disagrees with its {CHECKSUMS_NAME}: it lacks {listed(absent)}"
-        raise CheckError(message, "copy the whole release, or name the zips that you mean")
-    if zips := [file for file in zips_in(path) if read_release_info(file)]:
+    if zips := _releases_in(path):
         return zips
     below = sorted(manifest.parent for manifest in path.glob(f"*/{CHECKSUMS_NAME}"))
     hint = f"did you mean {display_path(below[-1])}?" if below else _HINT
     raise InputError(f"the folder {display_path(path)} has no release's zip", hint)
 
 
-def _listed_but_absent(folder: Path) -> Iterator[str]:
-    """Half a set must not pass for the whole."""
-    for name in read_checksums(folder) if (folder / CHECKSUMS_NAME).is_file() else ():
-        if name.endswith(".zip") and not name.endswith("_offline.zip") and not (folder / name).is_file():
-            yield name
+def _releases_in(folder: Path) -> list[Path]:
+    """Half a set must not pass for the whole, so only the checksums can say that a zip is none of it."""
+    zips, hint = zips_in(folder), "copy the whole release again, or name the zips that you mean"
+    meant = _zips_listed(folder, hint)
+    if absent := [name for name in meant or () if not (folder / name).is_file()]:
+        message = f"{display_path(folder)} disagrees with its {CHECKSUMS_NAME}: it lacks {listed(absent)}"
+        raise CheckError(message, hint)
+    releases = [file for file in zips if read_release_info(file)]
+    for file in zips if releases or meant else ():
+        if file not in releases and (meant is None or file.name in meant):
+            message = (
+                f"{display_path(file)} has no {RELEASE_INFO_NAME}: it is cut short, wrapped, or no release"
+            )
+            raise InputError(message, hint)
+    return releases
+
+
+def _zips_listed(folder: Path, hint: str) -> list[str] | None:
+    """None if the folder has no checksums."""
+    if not (folder / CHECKSUMS_NAME).is_file():
+        return None
+    names = read_checksums(folder)
+    lines = [line for line in read_text(folder / CHECKSUMS_NAME).split("\n") if line.strip()]
+    if not lines or len(names) < len(set(lines)):
+        raise CheckError(f"{display_path(folder / CHECKSUMS_NAME)} is damaged, so a zip may be missing", hint)
+    return [name for name in names if name.lower().endswith(".zip") and not name.endswith("_offline.zip")]
 
 
 def _info_of(archive: Path) -> ReleaseInfo:

@@ -72,7 +72,7 @@ def _has_more_to_clear(one: Assignment) -> bool:
     failures = standing_failures(
         one.subject, [run for run in known if run.archive.sha256 == one.subject.sha256]
     )
-    return any(run.machine.is_host(one.host.name) and run.suite == one.suite for run in failures)
+    return any(run.machine.is_host(one.host.name) and run.suite.is_same(one.suite) for run in failures)
 
 
 def _check_floors(info: ReleaseInfo, suite: Suite, archives: Mapping[Path, ReleaseInfo]) -> None:

@@ -14,6 +14,7 @@ from packager.errors import CheckError, InputError
 from packager.files import display_path, sha256_of, write_chunks
 from packager.formats.view import FormatError
 from packager.formats.zipread import list_zip, member_chunks
+from packager.gpus import vendors
 from packager.lab.dependencies import Supply, gather_dependencies
 from packager.lab.hosts import Host
 from packager.progress import Progress
@@ -73,6 +74,7 @@ class Job:
             {**step.model_dump(mode="json"), "kind": step.kind, "label": step.label}
             for step in self.suite.steps
         ]
+        resolved = {"benchmarks": benchmarks, "steps": steps, "pass_env": self.suite.pass_env}
         description = {
             "schema": 1,
             "archive": described(self.archive),
@@ -81,7 +83,8 @@ class Job:
             "release": launcher_facts(self.info, with_provider=self.has_provider),
             "launcher": self.info.launcher or DEFAULT_LAUNCHER,
             "is_own_launcher": bool(self.info.launcher),
-            "suite": {**self.suite.model_dump(mode="json"), "benchmarks": benchmarks, "steps": steps},
+            "suite": {**self.suite.model_dump(mode="json"), **resolved},
+            "gpu_variables": [name for v in vendors() if v.runtime for name in v.runtime.variables],
             **host.model_dump(mode="json", include={"target", "models", "references", "image", "env"}),
             "silence_limit": _SILENCE_LIMIT_SECONDS,
         }

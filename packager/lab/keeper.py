@@ -7,18 +7,17 @@ from packager.errors import MachineError, PackagerError
 from packager.evidence.files import EvidenceFile, save_evidence, signature_path
 from packager.evidence.model import Evidence
 from packager.evidence.privacy import redacted
-from packager.evidence.signing import Signer, standing_of
+from packager.evidence.signing import Signer, check_signature
 from packager.files import write_atomically
 from packager.progress import Progress
 from packager.recipe.info import ReleaseInfo
 
 
 class Keeper:
-    """One file for one run, from its first failure on, so that no interruption loses that."""
+    """One file for one run, from its first step on, so that no interruption goes without a trace."""
 
-    def __init__(self, folder: Path, earlier: Sequence[Evidence], archive: Path) -> None:
+    def __init__(self, folder: Path, earlier: Sequence[Evidence]) -> None:
         self._folder, self._earlier = folder, earlier
-        self._private = (folder.absolute(), archive.absolute().parent)
         self._file: Path | None = None
 
     def save(self, evidence: Evidence) -> Evidence:
@@ -29,12 +28,17 @@ class Keeper:
             outdated.unlink(missing_ok=True)
         return evidence
 
+    def keep(self, evidence: Evidence) -> None:
+        """Saves an attempt that the next one must not replace."""
+        self.save(evidence)
+        self._file = None
+
     def sign(self, saved: Evidence, signer: Signer) -> MachineError | None:
         """Signed bytes are published as they are, so the private parts go first.
 
         A fault is returned, since it must not cost the other hosts their results.
         """
-        file = EvidenceFile.of(redacted(saved, self._private), self._folder)
+        file = EvidenceFile.of(redacted(saved), self._folder)
         try:
             write_atomically(signature_path(file.path), signer.sign(file.data), durable=True)
         except PackagerError as error:
@@ -45,7 +49,8 @@ class Keeper:
 
 def is_signed_by(signer: Signer, run: Evidence, files: Iterable[EvidenceFile]) -> bool:
     copies = (file for file in files if file.run == run)
-    return any(standing_of(file.data, file.signature, [signer.allowed_line]) == "trusted" for file in copies)
+    signatures = (check_signature(file.data, file.signature, [signer.allowed_line]) for file in copies)
+    return any(signature.standing == "trusted" for signature in signatures)
 
 
 def warn_of_other_signers(infos: Iterable[ReleaseInfo], signer: Signer | None, progress: Progress) -> None:

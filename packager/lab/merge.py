@@ -13,6 +13,7 @@ from packager.evidence.verdict import Verdict
 from packager.files import display_path, sha256_of, write_atomically
 from packager.lab.archives import Archives, as_paths, open_archives
 from packager.recipe.pythons import python_order
+from packager.report.files import check_replaceable
 from packager.report.html import html_report
 from packager.report.junit import junit_xml
 
@@ -21,8 +22,10 @@ def report(
     *paths: Path, archive: Archives | None = None, html: Path | None = None, junit: Path | None = None
 ) -> Outcome:
     """The arguments are those of `packager report`."""
-    if folder := next((path for path in (html, junit) if path and path.is_dir()), None):
-        raise InputError(f"{display_path(folder)} is a folder", "give the name of the file to write")
+    for path in filter(None, (html, junit)):
+        check_replaceable(path, "give the name of a new file, or of an earlier report")
+    if html and junit and html.resolve() == junit.resolve():
+        raise InputError("--html and --junit name the same file", "give each its own")
     verdicts = _merge(paths, archive)
     if html:
         write_atomically(html, html_report(*verdicts).encode())

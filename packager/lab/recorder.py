@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from packager import __version__
 from packager.evidence.model import NO_TARGET, Check, Evidence, Machine, Model, Subject
 from packager.evidence.speed import judge_speed
 from packager.lab.hosts import Host
@@ -29,12 +30,13 @@ class Recorder:
         baselines: Sequence[Evidence],
         progress: Progress,
         has_provider: bool = True,
-        on_failure: Callable[[Evidence], object] = id,
+        on_change: Callable[[Evidence], object] = id,
     ) -> None:
-        """`on_failure` gets the evidence so far whenever a step fails."""
+        """`on_change` gets what the evidence would be if all stopped now, as each step starts or fails."""
         now = datetime.now(UTC)
         self._evidence = Evidence(
             schema=1,
+            packager=__version__,
             archive=archive,
             target=host.target or NO_TARGET,
             suite=suite,
@@ -46,7 +48,7 @@ class Recorder:
             has_provider=has_provider,
             settings=host.fingerprint,
         )
-        self._baselines, self._progress, self._on_failure = baselines, progress, on_failure
+        self._baselines, self._progress, self._on_change = baselines, progress, on_change
         self._running: dict[str, Any] = {"step": "archive"}
         self._pending, self._received = bytearray(), 0
         self._other_output: deque[str] = deque(maxlen=40)
@@ -93,14 +95,12 @@ class Recorder:
     def _handle(self, event: str, fields: dict[str, Any]) -> None:
         index = fields.pop("index", None)
         if event == "started":
-            title = Check(**fields, status="not run", summary="").title
-            self._running = fields
-            if fields["step"] in ("install", "placement", "benchmark"):
-                self._say(f"{title} ...")
+            self._start(fields)
         elif event == "waiting":
             self._say("waiting for another job to leave the GPU")
         elif event == "check":
-            self._add(check := Check(**fields))
+            check = Check(**fields)
+            self._add(check.model_copy(update={"status": "not run"}) if check.is_hosts_fault else check)
             if check.step == "benchmark" and check.status == "passed":
                 self._add(
                     judge_speed(
@@ -113,6 +113,19 @@ class Recorder:
             self._is_finished = True
         else:
             self._note_fact(event, fields)
+
+    def _start(self, step: dict[str, Any]) -> None:
+        summary, hint = "it was still running when `verify` was stopped", "run it again, to its end"
+        unfinished = Check(**step, status="not run", code="run-unfinished", summary=summary, hint=hint)
+        self._running = step
+        if unfinished.is_break:
+            self._announce(unfinished)
+        if unfinished.step in ("install", "placement", "benchmark"):
+            self._say(f"{unfinished.title} ...")
+
+    def _announce(self, *more: Check) -> None:
+        so_far = {"checks": (*self._evidence.checks, *more), "finished": datetime.now(UTC)}
+        self._on_change(self._evidence.model_copy(update=so_far))
 
     def _note_fact(self, event: str, fields: dict[str, Any]) -> None:
         evidence = self._evidence
@@ -129,7 +142,7 @@ class Recorder:
     def _add(self, check: Check) -> None:
         self._update(checks=(*self._evidence.checks, check))
         if check.status == "failed":
-            self._on_failure(self._evidence.model_copy(update={"finished": datetime.now(UTC)}))
+            self._announce()
         self._say(f"{check.title}: {check.status}: {check.summary}")
 
     def _update(self, **fields: object) -> None:

@@ -1,22 +1,25 @@
 """Runs a release on all the hosts at once, each taking its zips in turn, and keeps what each one saw."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from packager import __version__
 from packager.cache.upkeep import using_cache
 from packager.errors import InputError, MachineError, suggest
 from packager.evidence.files import distinct_runs, evidence_beside, evidence_files, load_evidence
 from packager.evidence.model import Evidence, Subject
 from packager.evidence.outcome import Outcome
+from packager.evidence.privacy import redacted
 from packager.evidence.sharing import judge_set
 from packager.evidence.signing import Signer
 from packager.evidence.speed import judge_speed
 from packager.evidence.verdict import Verdict
 from packager.files import display_path, write_atomically
+from packager.findings import Finding
 from packager.grouping import grouped
 from packager.lab.archives import open_archives
 from packager.lab.assignments import Assignment, assign
@@ -31,6 +34,7 @@ from packager.lab.transports.transport import Transport, TransportError
 from packager.plugins import provided
 from packager.progress import SILENT, Progress
 from packager.recipe.suite import Suite
+from packager.report.files import check_replaceable
 from packager.report.html import html_report
 from packager.report.junit import junit_xml
 from packager.sources.network import offline_if
@@ -81,13 +85,12 @@ def _verify(request: Request, progress: Progress) -> Outcome:
             if subjects[1:]:
                 progress.say(f"{label(one)}, with the suite `{one.suite.name}`")
             job = replace(jobs[one.subject.sha256], suite=one.suite)
-            keeper = Keeper(one.request.folder, earlier.get(one.subject.sha256, []), one.request.archive)
+            keeper = Keeper(one.request.folder, earlier.get(one.subject.sha256, []))
             new_recorder = partial(
                 Recorder, one.host, one.subject, one.suite, baselines, progress, job.has_provider, keeper.save
             )
-            runs[index] = keeper.save(
-                await _run_with_retries(transports[one.host.name], one.host, job, new_recorder, progress)
-            )
+            transport = transports[one.host.name]
+            runs[index] = await _run_with_retries(transport, one.host, job, new_recorder, keeper, progress)
             faults.append(keeper.sign(runs[index], signer) if signer else None)
 
     async def run_all() -> None:
@@ -99,12 +102,28 @@ def _verify(request: Request, progress: Progress) -> Outcome:
     except KeyboardInterrupt:
         # A report that is there may show a pass that no longer stands.
         if any((folder / REPORT_NAME).exists() for folder in folders):
-            _report(subjects, folders, beside)
+            _report(subjects, folders, beside, runs.values())
         raise
-    verdicts = _report(subjects, folders, beside)
+    verdicts = _report(subjects, folders, beside, runs.values())
     if fault := next(filter(None, faults), None):
         raise fault
-    return Outcome.of(verdicts, [runs[index] for index in sorted(runs)], folders[0])
+    done = [runs[index] for index in sorted(runs)]
+    return replace(Outcome.of(verdicts, done, folders[0]), omissions=tuple(_omissions(request, done)))
+
+
+def _omissions(request: Request, runs: Sequence[Evidence]) -> Iterator[Finding]:
+    """What the options asked for and no run did. A lab's `models` only say what its hosts have."""
+    if any(run.status != "passed" for run in runs):
+        return
+    used = {model.name for run in runs for model in run.models}
+    unused = {name for run in runs for name in run.unused_models} - used
+    for name in sorted(unused) if request.models else ():
+        message = f"the model {name} was not run, since no benchmark of the suite uses it"
+        yield Finding("model-unused", "error", message, "leave it out, or choose a --suite that runs it")
+    is_compared = any(m.baseline for run in runs for check in run.checks for m in check.measures)
+    if request.baselines and not is_compared:
+        message = "nothing was compared with the baseline, which has no passing run of these benchmarks here"
+        yield Finding("baseline-missing", "error", message, "give evidence of this target, or no --baseline")
 
 
 def _jobs_for(assignments: Iterable[Assignment], progress: Progress) -> dict[str, Job]:
@@ -119,9 +138,15 @@ def _jobs_for(assignments: Iterable[Assignment], progress: Progress) -> dict[str
 
 
 def _report(
-    subjects: Sequence[Subject], folders: Sequence[Path], beside: Sequence[Evidence]
+    subjects: Sequence[Subject], folders: Sequence[Path], beside: Sequence[Evidence], new: Iterable[Evidence]
 ) -> tuple[Verdict, ...]:
-    verdicts = judge_set(subjects, load_evidence(*folders), beside)
+    """The `new` runs are shown with their logs, which a signed file lacks."""
+    unsigned = {redacted(run).model_dump_json(): run for run in new}
+
+    def with_logs(runs: Sequence[Evidence]) -> list[Evidence]:
+        return [unsigned.get(run.model_dump_json(), run) for run in runs]
+
+    verdicts = judge_set(subjects, with_logs(load_evidence(*folders)), with_logs(beside))
     for folder in folders:
         write_atomically(folder / REPORT_NAME, html_report(*verdicts).encode())
         write_atomically(folder / JUNIT_NAME, junit_xml(*verdicts))
@@ -139,6 +164,8 @@ def _transports_for(hosts: Sequence[Host]) -> dict[str, Transport]:
 
 def _check_writable(folder: Path) -> None:
     """Find out now, not after hours of benchmarks."""
+    for name in (REPORT_NAME, JUNIT_NAME):
+        check_replaceable(folder / name, "move it away, or choose another folder with --evidence")
     try:
         write_atomically(folder / ".writable", b"")
         (folder / ".writable").unlink(missing_ok=True)
@@ -152,13 +179,16 @@ def _earlier_pass(
 ) -> Evidence | None:
     """This host's last run of this archive and suite, if running it again would add nothing."""
     own = [run for run in earlier if host.target in (None, run.target)]
-    last = next((run for run in reversed(own) if run.machine.is_host(host.name) and run.suite == suite), None)
+    alike = [run for run in own if run.machine.is_host(host.name) and run.suite.is_same(suite)]
+    last = alike[-1] if alike else None
     if last is None or last.status != "passed" or (last.kind == "rehearsal" and not subject.sample):
         return None
+    if last.packager != __version__:
+        return None  # Another version may have checked less.
     if last.settings != host.fingerprint or last.finished > datetime.now(UTC):
         return None
     later = (run for run in own if run.finished > last.finished or last.finished in run.follows)
-    if any(run.status == "failed" and run.machine.is_host(host.name) for run in later):
+    if any(run.faults and run.machine.is_host(host.name) for run in later):
         return None  # Only a later pass on this host clears its failure.
     speeds = [
         judge_speed(check, benchmark, last, baselines)
@@ -174,14 +204,18 @@ async def _run_with_retries(
     host: Host,
     job: Job,
     new_recorder: Callable[[], Recorder],
+    keeper: Keeper,
     progress: Progress,
 ) -> Evidence:
     delays = iter(_RETRY_DELAYS_SECONDS)
     while True:
         recorder = new_recorder()
         fault = await _attempt(transport, host, job, recorder, progress)
+        evidence = recorder.finish(fault)
         if not (fault and fault.retry) or recorder.is_settled or (delay := next(delays, None)) is None:
-            return recorder.finish(fault)
+            return keeper.save(evidence)
+        if evidence.faults:  # If the release took the host down, the next attempt will not even connect.
+            keeper.keep(evidence)
         progress.say(f"{host.name}: {fault.message}; trying again in {delay} s")
         await asyncio.sleep(delay)
 

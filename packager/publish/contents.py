@@ -12,6 +12,7 @@ from packager.assemble.wheels.sbom import SBOM_NAME
 from packager.assemble.writing.checksums import format_checksums
 from packager.errors import InputError
 from packager.evidence.files import EvidenceFile
+from packager.evidence.privacy import Redactor
 from packager.evidence.signing import SIGNATURE_SUFFIX, Signer
 from packager.publish.notes import checking_notes, release_notes, set_notes
 from packager.publish.ownership import uploads_of
@@ -80,12 +81,13 @@ def described(
         for part, info, gate in zip(parts, infos, testimony.gates, strict=True)
     ]
     notes = set_notes(verdicts, each) if each[1:] else each[0]
+    notes += testimony.signers_notes
     notes += checking_notes(checksums_name(name), signer) if signer else ""
     texts = {evidence_prefix(name) + file: data for file, data in _evidence_texts(testimony.evidence)}
     for part, origins in zip(parts, testimony.origins, strict=True):
         if origins:
             own = f"{name}.{part.name}" if parts[1:] else name
-            texts[f"{own}.intoto.json"] = statement((part.archive, *part.wheels), origins, testimony.redactor)
+            texts[f"{own}.intoto.json"] = statement((part.archive, *part.wheels), origins, Redactor())
     texts[report_name(name)] = html_report(*verdicts).encode()
     shared = [written_asset(folder / file, [data], is_fixed=False) for file, data in texts.items()]
     parts = [

@@ -8,7 +8,7 @@ from packager.findings import Finding, has_errors
 from packager.grouping import grouped
 from packager.publish.publication import Publisher
 from packager.publish.publishers import known_publishers
-from packager.publish.waivers import by_target, share_out
+from packager.publish.waivers import share_out, target_of, waivers_needed
 from packager.recipe.info import UNREVIEWED, ReleaseInfo
 from packager.recipe.suite import DEFAULT_SUITE
 
@@ -78,22 +78,23 @@ def decide(
     waivers: Mapping[str, str],
     publisher: Publisher | str,
 ) -> Gate:
-    reasons = dict(by_target(waivers, [judged.target for judged in verdict.conditions]))
+    """`waivers` are this zip's share."""
     findings, waived = list(audit), {}
     for judged in verdict.conditions:
-        name, label = judged.target.name, judged.target.label
-        if judged.verified and name in reasons:
-            findings.append(
-                Finding("waiver-unused", "warning", f"{label} is verified, so its waiver is not used")
-            )
-        elif name in reasons:
-            waived[name] = reasons[name]
-        elif not judged.verified:
-            hint = f'run `packager verify` {_how_to_prove(judged, verdict)}, or pass --waive {name}="REASON"'
+        name, label, needed = judged.target.name, judged.target.label, waivers_needed(judged)
+        lacking = [word for word in needed if word not in waivers]
+        if lacking:
+            flags = " ".join(f'--waive {word}="REASON"' for word in lacking)
+            hint = f"{_how_to_prove(judged, verdict)}, or pass {flags}"
             findings.append(
                 Finding("target-unverified", "error", f"{label} is not verified: {judged.reason}", hint)
             )
-    findings += _lost_runs(verdict)
+        elif needed:
+            waived[name] = "; ".join(dict.fromkeys(waivers[word] for word in needed))
+        elif any(target_of(word) == name for word in waivers):
+            findings.append(
+                Finding("waiver-unused", "warning", f"{label} is verified, so its waiver is not used")
+            )
     if info.suite and not info.required_suite and info.suite.casefold() != DEFAULT_SUITE:
         message = (
             f"this archive has only the name of its suite, so `{info.suite}` was read from the working folder"
@@ -118,20 +119,15 @@ def _unreviewed(info: ReleaseInfo) -> Iterator[Finding]:
 
 
 def _how_to_prove(judged: TargetVerdict, verdict: Verdict) -> str:
-    if (run := judged.evidence) and run.status == "failed":
+    if judged.failures:
+        run = judged.failures[-1]
         baseline = any(m.baseline and not m.passed for check in run.checks for m in check.measures)
         more = " and its baseline" if baseline else ""
-        return f"again on {run.machine.host}, with the same models, the suite `{run.suite.name}`{more}"
-    return "on that GPU" if verdict.targets else "on a machine that it is for"
-
-
-def _lost_runs(verdict: Verdict) -> Iterator[Finding]:
-    """A GPU that takes its machine down cannot be told from a pulled cable."""
-    deciding = [judged.evidence for judged in verdict.conditions]
-    for run in (run for run in verdict.runs if run not in deciding):
-        is_installed = any((check.step, check.status) == ("install", "passed") for check in run.checks)
-        if is_installed and (run.kind, run.status) == ("hardware", "not run"):
-            message = f"the last run on {run.machine.host} broke off while the release ran: {run.problem}"
-            yield Finding(
-                "run-unfinished", "warning", message, "run it again, in case the release was the cause"
-            )
+        work = f"{'the same models, ' if run.models else ''}the suite `{run.suite.name}`{more}"
+        return f"run `packager verify` again on {run.machine.host}, with {work}"
+    if judged.is_untrusted:
+        return "run `packager verify --sign KEY`, and give that key's .pub file to `publish --trust`"
+    if verdict.targets:
+        return "run `packager verify` on that GPU"
+    machine = "a machine with a GPU" if verdict.archive.needs_gpu else "a machine that it is for"
+    return f"run `packager verify` on {machine}"

@@ -1,5 +1,7 @@
 """Suites: which benchmarks to run on which models, what counts as a pass, and how long to wait."""
 
+import hashlib
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -18,6 +20,11 @@ IMPORTS_SUITE = "imports"
 _OWN_SUITES = Path("recipes", "suites")
 # Evidence from before the work was counted was judged by this share of node time alone.
 USUAL_TIME_SHARE = 0.5
+PRIVATE = "<private>"
+_CREDENTIAL_NAME = re.compile(
+    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE
+)
+_SHORTEST_CREDENTIAL = 12
 
 Count = Annotated[int, Field(ge=1, le=10_000_000, strict=True)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -131,6 +138,26 @@ class SuiteStep(Strict):
     def label(self) -> str:
         return self.name or " ".join(" ".join(self.imports or self.command).split())[:80]
 
+    @property
+    def digest(self) -> str:
+        """Tells steps apart by their content, whether or not they are sealed."""
+        return self.env.get(PRIVATE) or _digest(self.model_dump(mode="json"))
+
+    def sealed(self) -> "SuiteStep":
+        """Without its command and its variables, which may hold a path or a token."""
+        if PRIVATE in self.env or not (self.command or self.env):
+            return self
+        return SuiteStep(
+            name=self.name or (self.label if self.imports else f"unnamed {self.digest[:8]}"),
+            imports=self.imports,
+            command=(PRIVATE,) if self.command else (),
+            env={PRIVATE: self.digest},
+        )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
 
 class Thresholds(Strict):
     min_work_share: Annotated[float, Field(ge=0, le=1)] = 0.99
@@ -167,6 +194,10 @@ class _SuiteFile(Strict):
     """Whether to select the provider for every part of a model, and not for the decoder alone."""
     allow_uncompared: StrictBool = False
     """Whether a run counts even if no model's numbers were compared with the CPU's."""
+    pass_env: Annotated[tuple[Variable, ...], BeforeValidator(one_or_many)] = Field(
+        default=(), exclude_if=lambda names: not names
+    )
+    """Patterns for further variables of the host that the release's programs get. Logs hide their values."""
     thresholds: Thresholds = Field(default_factory=Thresholds)
     time_limits: TimeLimits = Field(default_factory=TimeLimits)
 
@@ -175,6 +206,20 @@ class Suite(_SuiteFile):
     name: str
     """Its file's name, without `.toml`."""
 
+    def sealed(self, public: "Suite | None" = None) -> "Suite":
+        """Fit to be published: digests stand for its commands, variables and paths, unless it is `public`."""
+        if self == public:
+            return self
+        references = {
+            pattern: path if path.startswith(PRIVATE) else f"{PRIVATE} {_digest(path)}"
+            for pattern, path in self.references.items()
+        }
+        steps = tuple(step.sealed() for step in self.steps)
+        return self.model_copy(update={"steps": steps, "references": references})
+
+    def is_same(self, other: "Suite") -> bool:
+        return self.sealed() == other.sealed()
+
     def shortfall(self, required: "Suite", target: str) -> str | None:
         """In what way this suite asks less of `target` than `required` does. Names play no part."""
         for wanted in required.benchmarks:
@@ -182,7 +227,8 @@ class Suite(_SuiteFile):
                 has_workload = any(benchmark.label == wanted.label for benchmark in self.benchmarks)
                 fault = "asks less of" if has_workload else "lacks"
                 return f"it {fault} the benchmark `{wanted.label}`"
-        if absent := next((step for step in required.steps if step not in self.steps), None):
+        digests = {step.digest for step in self.steps}
+        if absent := next((step for step in required.steps if step.digest not in digests), None):
             return f"it lacks the step `{absent.label}`"
         own, needed = self.thresholds, required.thresholds
         time_share = own.min_provider_share or (0 if needed.min_provider_share else USUAL_TIME_SHARE)
@@ -244,4 +290,17 @@ def named_suite(name: str, beside: Path | None = None) -> Suite:
 def find_suite(word: str, beside: Path | None = None) -> Suite:
     """The suite in a file, or the one with that name."""
     is_path = re.search(r"[/\\]|\.toml$", word, re.IGNORECASE)
-    return read_suite(Path(beside or "", word)) if is_path else named_suite(word, beside)
+    return read_suite(Path(beside or "", word.replace("\\", "/"))) if is_path else named_suite(word, beside)
+
+
+def shipped_suite(word: str, beside: Path) -> Suite:
+    """The suite that a recipe requires. It goes into the zip, where anyone can read it."""
+    suite = find_suite(word, beside)
+    for step in suite.steps:
+        for name, value in step.env.items():
+            if _CREDENTIAL_NAME.search(name) and len(value) >= _SHORTEST_CREDENTIAL:
+                raise InputError(
+                    f"the suite `{suite.name}` goes into the zip, and would publish the value of {name}",
+                    f'write pass_env = ["{name}"] at the top of the suite, and set the variable on the host',
+                )
+    return suite

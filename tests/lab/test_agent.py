@@ -126,7 +126,9 @@ def test_a_program_that_hangs_is_ended_with_what_it_started(tmp_path, monkeypatc
         return wait(tree, seconds)
 
     monkeypatch.setattr(ProcessTree, "wait", wait_once_begun)
-    session, step = Session(SimpleNamespace(folder=tmp_path, provider=PROVIDER)), Step({}, limit=0.1)
+    suite = {"steps": [], "pass_env": []}
+    job = SimpleNamespace(folder=tmp_path, provider=PROVIDER, suite=suite, env={}, gpu_variables=[])
+    session, step = Session(job), Step({}, limit=0.1)
     command = [sys.executable, "-c", parent, sys.executable, tmp_path / "child.py"]
     assert failure(session.run, step, command).code == "run-hung"
     assert step.log.endswith("\nstarting\n")

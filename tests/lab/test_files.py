@@ -98,7 +98,7 @@ def test_a_suite_as_people_type_it(tmp_path):
 
 
 def test_evidence_is_kept_when_its_key_has_gone(keys, tmp_path):
-    keeper, signer = Keeper(tmp_path, [], tmp_path / "a.zip"), Signer.of(keys / "lab")
+    keeper, signer = Keeper(tmp_path, []), Signer.of(keys / "lab")
     run = keeper.save(make_evidence(SHA256, release_info(), "strix-halo"))
     fault = keeper.sign(run, replace(signer, key=tmp_path / "gone"))
     assert "kept, but is not signed" in fault.message and load_evidence(tmp_path) == (run,)

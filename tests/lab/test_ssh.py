@@ -58,21 +58,21 @@ def test_a_lab_runs_at_once_and_a_rerun_does_only_what_is_missing(verify, server
     # The third host is back, with another GPU than the lab file says.
     result = verify("--lab", write_lab(tmp_path / "lab.toml", **hosts, dead=host("krackan-point")))
 
-    assert (result.returncode, causes(result)) == (1, [("machine", "gpu-wrong")])
+    assert (result.returncode, causes(result)) == (3, [("machine", "gpu-wrong")])
     assert "halo: already passed" in result.stderr and "sending" not in result.stderr
     assert len(server.commands()) == 3
     assert len(load_evidence(tmp_path / "evidence")) == 4
 
 
 @pytest.mark.slow
-def test_a_zip_that_changed_on_the_host_fails_and_is_sent_again(verify, server, host, tmp_path):
+def test_a_zip_that_changed_on_the_host_is_not_run_and_is_sent_again(verify, server, host, tmp_path):
     lab = write_lab(tmp_path / "lab.toml", one=host(gpu="gfx1103"))
     assert causes(verify("--lab", lab)) == [("machine", "gpu-wrong")]
     (copy,) = server.home.rglob("*.zip")
     copy.write_bytes(copy.read_bytes()[:-1] + b"!")
 
     result = verify("--lab", lab)
-    assert (result.returncode, causes(result)) == (1, [("archive", "archive-changed")])
+    assert (result.returncode, causes(result)) == (3, [("archive", "archive-changed")])
 
     result = verify("--lab", lab)
     assert "sending 1 of" in result.stderr and causes(result) == [("machine", "gpu-wrong")]

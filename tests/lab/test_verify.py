@@ -88,7 +88,7 @@ def test_the_guide_suite_passes_as_a_rehearsal(guide_run, native_release):
     on_hardware = evidence.model_copy(update={"archive": subject, "machine": machine})
     assert judge(subject.sha256, real, [on_hardware]).targets[0].verified
     junit = ElementTree.parse(result.json()["junit"]).getroot()
-    assert [junit.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["15", "0", "0", "0"]
+    assert [junit.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["16", "0", "0", "0"]
     assert "Device: AMDGPU" in (folder / "evidence" / "report.html").read_text(encoding="utf-8")
 
 
@@ -104,9 +104,9 @@ def test_a_provider_that_runs_nothing_fails_and_so_does_a_missing_model(verify, 
     ("gpus", "args", "words"),
     [("gfx1103", (), "which is no target"), ("gfx1151", ("--target", "Strix Point"), "not strix-point")],
 )
-def test_a_wrong_gpu_fails(verify, gpus, args, words):
+def test_a_wrong_gpu_runs_nothing(verify, gpus, args, words):
     result = verify(*args, PACKAGER_SAMPLE_GPUS=gpus)
-    assert (result.returncode, causes(result)) == (1, [("machine", "gpu-wrong")])
+    assert (result.returncode, causes(result)) == (3, [("machine", "gpu-wrong")])
     assert words in result.json()["findings"][0]["message"]
 
 
@@ -230,7 +230,7 @@ def test_other_scripts_are_read_and_an_unmarked_stand_in_is_seen(
 
 
 @pytest.mark.slow
-def test_ctrl_c_leaves_nothing_behind(native_release, tmp_path, scratch, monkeypatch):
+def test_ctrl_c_leaves_nothing_behind_but_its_evidence(native_release, tmp_path, scratch, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch))
     command = [*PACKAGER, "verify", native_release, "--evidence", tmp_path / "evidence"]
     with subprocess.Popen(
@@ -245,7 +245,7 @@ def test_ctrl_c_leaves_nothing_behind(native_release, tmp_path, scratch, monkeyp
     assert controller.returncode == 130
     assert not processes_under(scratch)
     assert [path.name for path in scratch.iterdir()] == ["packager-gpu.lock"]
-    assert not load_evidence(tmp_path / "evidence")
+    assert [run.checks[-1].code for run in load_evidence(tmp_path / "evidence")] == ["run-unfinished"]
 
 
 def test_a_plugin_provides_a_transport(verify, models, tmp_path):

@@ -23,8 +23,8 @@ def with_checks(run, step, **fields):
 def test_another_hosts_pass_clears_nothing_and_the_notes_show_the_failure(gate):
     gate.save(gate.run(host="one", fail="benchmark"), gate.run(host="two", minute=2))
     assert "it failed on one" in gate.objection()
-    notes = gate.publish("--waive", "strix-halo=Its fan broke").json()["notes"]
-    assert "- Strix Halo: Its fan broke (it failed on one: benchmark" in notes
+    notes = gate.publish("--waive", "strix-halo/crashed=Its fan broke").json()["notes"]
+    assert "- Strix Halo: Its fan broke (it failed on host-7692c3ad: benchmark" in notes
     gate.save(gate.run(host="one", minute=3))
     assert not gate.objection()
 
@@ -100,18 +100,19 @@ def test_fetching_a_models_missing_weights_clears_its_failure(gate):
 
 def test_a_failure_before_the_gpu_was_seen_is_cleared_on_that_host(gate):
     gate.build("")
-    early = gate.run("no-target", fail="machine", host="one", is_target=False)
+    early = gate.run("no-target", fail="install", host="one", is_target=False)
     gate.save(changed(early, has_provider=False), gate.run("gfx1151", host="two", minute=1))
     assert "it failed" in gate.objection()
     gate.save(gate.run("gfx1151", host="one", minute=2))
     assert not gate.objection()
 
 
-def test_a_run_that_broke_off_is_not_passed_over_in_silence(gate):
-    gate.save(gate.run(), with_checks(gate.run(minute=1), "benchmark", status="not run"))
-    assert codes(gate.publish(), "warning") == ["run-unfinished"]
+def test_a_run_that_broke_off_closes_the_gate_until_it_is_done_again(gate):
+    lost = with_checks(gate.run(minute=1), "benchmark", status="not run", code="connection-lost")
+    gate.save(gate.run(), lost)
+    assert "it broke off on strix-halo-1" in gate.objection("--waive", "strix-halo=Away")
     gate.save(gate.run(minute=2))
-    assert not codes(gate.publish(), "warning")
+    assert not gate.objection()
 
 
 def test_the_build_warns_of_a_suite_that_nothing_can_pass(gate):
@@ -180,11 +181,10 @@ def test_a_declared_suite_binds_a_release_with_no_targets(gate):
 @pytest.mark.parametrize("machine", [{}, {"wine": True}])
 def test_a_failure_closes_the_gate_of_a_release_with_no_targets(gate, machine):
     gate.build("")
-    assert not gate.objection()
     gate.save(gate.run("gfx1151", fail="doctor", **machine))
-    assert "it failed" in gate.objection()
+    assert "it failed" in gate.objection("--waive", "no-target=Later")
     gate.save(gate.run("gfx1151", minute=2, **machine))
-    assert not gate.objection()
+    assert not gate.objection("--waive", "no-target=Later")
 
 
 def test_a_failure_in_a_linked_folder_counts(gate, tmp_path):

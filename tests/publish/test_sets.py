@@ -1,5 +1,6 @@
 """Several zips as one publication."""
 
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -154,7 +155,7 @@ def test_one_pythons_evidence_stands_once_the_other_has_been_imported(sharing):
     report = next(sharing.project.root.glob("site/*.report.html")).read_text("utf-8")
     moved = shutil.copytree(sharing.out / "evidence", sharing.project.root / "away/runs")
     for text in (result["notes"], report, sharing.run("report", moved).stdout):
-        assert "run on strix-point-1 stands for it" in text and "install and import on desk" in text
+        assert re.search("run on (strix-point-1|host-f54823b2) stands for it.* import on (desk|host-)", text)
     assert sharing.run("publish", sharing.zip("3.13"), "--to", "dir:other").returncode == 1
 
 

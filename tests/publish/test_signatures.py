@@ -132,7 +132,7 @@ def test_a_key_that_only_the_agent_has(shipment, keys, tmp_path_factory, monkeyp
                 assert agent.poll() is None
                 time.sleep(0.02)
             public = shutil.copy(keys / "release.pub", shipment.project.root / "alone.pub")
-            notes = shipment.record().publish("--sign", public, "--json").json()["notes"]
+            notes = shipment.record(key=keys / "release").publish("--sign", public, "--json").json()["notes"]
         finally:
             agent.kill()
     assert "demo_1.0.zip" in checked_as_the_notes_say(notes, shipment.project.root / "site")
@@ -140,7 +140,9 @@ def test_a_key_that_only_the_agent_has(shipment, keys, tmp_path_factory, monkeyp
 
 @pytest.mark.parametrize("name", ["demo_1.0.zip", "demo_1.0.SHA256SUMS", f"simple/demo/{WHEEL[7:]}"])
 def test_the_users_check_fails_on_a_changed_file(shipment, keys, name):
-    notes = shipment.record().publish("--sign", keys / "release", "--json").json()["notes"]
+    notes = (
+        shipment.record(key=keys / "release").publish("--sign", keys / "release", "--json").json()["notes"]
+    )
     site = shipment.project.root / "site"
     assert run_the_notes_check(notes, site).returncode == 0
     (site / name).write_bytes((site / name).read_bytes() + b"\n")
@@ -151,14 +153,18 @@ def test_a_signature_can_come_later_and_then_stays_true(shipment, keys):
     site = shipment.project.root / "site"
     assert shipment.build(archive="it's $x_{version}.zip").record().publish().returncode == 0
     (site / "it's $x_1.0.report.html").write_text("planted")
-    notes = shipment.record(minute=1).publish("--sign", keys / "release", "--json").json()["notes"]
+    notes = (
+        shipment.record(minute=1, key=keys / "release")
+        .publish("--sign", keys / "release", "--json")
+        .json()["notes"]
+    )
     signed = snapshot(site)
-    assert b"planted" not in signed.values() and sum(".evidence." in name for name in signed) == 2
+    assert b"planted" not in signed.values() and sum(".evidence." in name for name in signed) == 4
     assert "it's $x_1.0.report.html" in checked_as_the_notes_say(notes, site)
     shipment.record(minute=2)
     for words in ([], ["--sign", keys / "release"]):
         assert (shipment.publish(*words).returncode, snapshot(site)) == (0, signed)
-    result = shipment.publish("--sign", keys / "stranger", "--json")
+    result = shipment.publish("--sign", keys / "stranger", "--trust", keys / "release.pub", "--json")
     assert (codes(result, "note"), snapshot(site)) == (["record-kept"], signed)
     for ending in ("zip", "intoto.json"):
         (site / f"it's $x_1.0.{ending}").unlink()
@@ -167,7 +173,7 @@ def test_a_signature_can_come_later_and_then_stays_true(shipment, keys):
 
 def test_a_zip_that_takes_a_deleted_ones_place_does_not_keep_its_signature(shipment, keys):
     site = shipment.project.root / "site"
-    assert shipment.record().publish("--sign", keys / "release").returncode == 0
+    assert shipment.record(key=keys / "release").publish("--sign", keys / "release").returncode == 0
     for name in ("demo_1.0.zip", "demo_1.0.cdx.json", f"simple/demo/{WHEEL[7:]}"):
         (site / name).unlink()
     assert "Removed what described" in shipment.build(data=b"new").record().publish().stderr
@@ -176,7 +182,7 @@ def test_a_zip_that_takes_a_deleted_ones_place_does_not_keep_its_signature(shipm
 
 def test_a_set_has_one_checksum_file_and_leaves_an_earlier_signature_good(releases, keys):
     site, sign = releases.project.root / "site", ("--sign", keys / "release", "--json")
-    releases.build().record("3.13").record("3.14")
+    releases.build().record("3.13", key=keys / "release").record("3.14", key=keys / "release")
     first = releases.run("publish", releases.zip("3.13"), "--to", "dir:site", *sign).json()["notes"]
     assert releases.publish().returncode == 0
     whole = releases.publish("--sign", keys / "release").json()["notes"]

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from packager import __version__
 from packager.evidence.model import (
     MACHINE_STEPS,
     MODEL_STEPS,
@@ -42,6 +43,7 @@ def make_evidence(sha256, info, target, *, fail=None, skip=None, suite=None, min
             status="failed" if step == fail else "passed",
             code="crashed" if step == fail else "",
             summary="it crashed" if step == fail else "fine",
+            observed={"share": 1.0, "divergence": 0.001} if step == "agreement" and step != fail else {},
             measures=MEASURES if step == "speed" else (),
         )
         for step, model, label in keys
@@ -51,6 +53,7 @@ def make_evidence(sha256, info, target, *, fail=None, skip=None, suite=None, min
     seen = {"host": f"{target}-1", "os": "Windows 11", "python": "3.14.0", "is_target": True}
     return Evidence(
         schema=1,
+        packager=__version__,
         archive=Subject.of("release.zip", sha256, info),
         target=target,
         suite=suite,

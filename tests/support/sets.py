@@ -3,11 +3,13 @@
 from packager.audit.release import read_release_info
 from packager.evidence.files import save_evidence
 from packager.evidence.model import Check
+from packager.evidence.privacy import redacted
 from packager.evidence.sharing import subject_of
 from packager.files import sha256_of
 from packager.recipe.suite import named_suite
 from packager.sample.toolchain import fat_binary, offload_bundle
 from tests.support.evidence import make_evidence
+from tests.support.keys import sign_file
 
 RECIPE = """schema = 1
 
@@ -82,12 +84,12 @@ class Releases:
     def zip(self, python, version="1.0"):
         return self.out / f"demo_{version}_py{python}.zip"
 
-    def record(self, archive, *targets, **options):
+    def record(self, archive, *targets, key=None, **options):
         """A run of the guide's suite on each target, or on these."""
         archive = self.zip(archive) if isinstance(archive, str) else archive
         info = read_release_info(archive)
         for target in targets or [target.name for target in info.policy.targets]:
-            self._save(archive, make_evidence(sha256_of(archive), info, target, **options))
+            self._save(archive, make_evidence(sha256_of(archive), info, target, **options), key)
         return self
 
     def record_import(self, python, status="passed", **options):
@@ -98,9 +100,12 @@ class Releases:
         self._save(archive, run.model_copy(update={"checks": (*run.checks, check)}))
         return self
 
-    def _save(self, archive, run):
+    def _save(self, archive, run, key=None):
         subject = subject_of(archive, sha256_of(archive), read_release_info(archive))
-        save_evidence(run.model_copy(update={"archive": subject}), archive.parent / "evidence")
+        run = run.model_copy(update={"archive": subject})
+        file = save_evidence(redacted(run) if key else run, archive.parent / "evidence")
+        if key:
+            sign_file(file, key)
 
     def publish(self, *args, to="dir:site"):
         return self.run("publish", "out", *args, "--to", to, "--json")

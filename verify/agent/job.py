@@ -41,6 +41,8 @@ class Job:
     references: dict[str, str]
     image: str | None
     env: dict[str, str]
+    gpu_variables: list[str]
+    """Patterns for the variables that the vendors' runtimes need."""
     silence_limit: float
     """The seconds without a sign from the controller after which the connection counts as lost."""
 

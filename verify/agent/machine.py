@@ -23,6 +23,9 @@ from .job import DOCTOR_NAME, Input
 from .session import Session, StepError, check_exit, raise_first_error
 from .target import choose_target
 
+# On a host with no GPU or no driver, a sound release fails so too. That cause is then the one to give.
+_MAY_BE_SYMPTOMS = ("load-failed", "run-failed", "provider-no-device")
+
 
 def check_archive(session: Session) -> bool:
     job = session.job
@@ -155,7 +158,8 @@ def check_installation(session: Session, report: dict[str, Any]) -> bool:
         if diagnosis.observed["gpu"]["offered"]:
             _confirm_target(session, diagnosis.observed["gpu"])
         for doctor in (diagnosis, users_doctor):
-            doctor.raise_first_error(lambda code: code not in JUDGED_HERE)
+            doctor.raise_first_error(lambda code: code not in (*JUDGED_HERE, *_MAY_BE_SYMPTOMS))
+            doctor.raise_first_error(lambda code: code in _MAY_BE_SYMPTOMS)
         warnings = [finding["message"] for finding in diagnosis.findings if finding["severity"] == "warning"]
         step.summary = "; ".join(["no errors", *warnings])
     if step.passed and session.job.provider.name:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -15,17 +16,18 @@ from pathlib import Path
 from typing import Any, Iterable, Iterator, Mapping, NoReturn, Sequence
 
 from launcher.child import as_shown, describe_exit, last_line
-from launcher.facts import name_matches
 from launcher.problems import Finding, LauncherError
 from launcher.processes import ProcessTree
 
 from .housekeeping import remove_folder
 from .job import Job
+from .variables import Mask, step_environment
 
 EVENT_PREFIX = "packager-event "
 _MOST_LOG_CHARACTERS = 40_000
 _GRACE_SECONDS = 30
-_OTHER_PYTHONS_VARIABLES = re.compile(r"PYTHON(?!_).*|PIP_.*|VIRTUAL_ENV", re.IGNORECASE)
+_DISK_FULL = re.compile(r"\[Errno (28|122)\]|\[WinError 112\]|No space left on device|Disk quota exceeded")
+_NO_ROOM, _LITTLE_ROOM = 64 << 10, 256 << 20
 _SLOW_HINT = "a first load compiles the model and can be slow: raise the suite's time_limits if it needs more"
 
 
@@ -57,6 +59,7 @@ class Session:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._mask = Mask(job)
         self._step: Step | None = None
         self._child: ProcessTree | None = None
         self._last_heard = time.monotonic()
@@ -87,9 +90,10 @@ class Session:
         try:
             yield step
         except StepError as error:
-            self._report(step, error)
+            self._report(step, self._unless_disk_is_full(step, error))
         except LauncherError as error:
-            self._report(step, StepError(error.finding.code, error.finding.message, error.finding.hint))
+            cause = StepError(error.finding.code, error.finding.message, error.finding.hint)
+            self._report(step, self._unless_disk_is_full(step, cause))
         except OSError as error:
             self._report(
                 step, StepError("environment-failed", str(error), "check the host's disk", "not run")
@@ -108,7 +112,7 @@ class Session:
     ) -> tuple[int, str, str]:
         """The exit status, stdout and stderr of a program that gets what is left of the step's time."""
         words = [str(word) for word in command]
-        environment = {**self._environment(), **(variables or {})}
+        environment = {**step_environment(self.job), **(variables or {})}
         with self._leaving:
             child = self._child = ProcessTree(words, folder or self.job.folder, environment)
         status = child.wait(max(step.seconds_left, 0))
@@ -132,35 +136,26 @@ class Session:
         # A normal exit would wait for the thread that is reading stdin.
         os._exit(0 if finished else 3)
 
-    def _environment(self) -> dict[str, str]:
-        # These change the provider's speed.
-        switches = [*self.job.provider.strict_variables, *self.job.provider.debug_variables]
-        kept = {
-            name: value
-            for name, value in os.environ.items()
-            if not _OTHER_PYTHONS_VARIABLES.fullmatch(name)
-            and not any(name_matches(name, s) for s in switches)
-        }
-        scratch = self.job.folder / "tmp"
-        scratch.mkdir(exist_ok=True)
-        return {
-            **kept,
-            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
-            # Not PYTHONUNBUFFERED: under Wine it makes ONNX Runtime abort when it first logs.
-            "PYTHONIOENCODING": "utf-8",
-            "PIP_CONFIG_FILE": os.devnull,
-            "ORT_DISABLE_TELEMETRY": "1",
-        }
-
     def _report(self, step: Step, error: StepError | None) -> None:
-        outcome = {"status": "passed", "summary": step.summary}
+        outcome = {"status": "passed", "summary": self._mask.apply(step.summary)}
         if error:
-            outcome = {"status": error.status, "summary": str(error), "code": error.code, "hint": error.hint}
-        log, half = step.log, _MOST_LOG_CHARACTERS // 2
+            said = self._mask.apply({"summary": str(error), "hint": error.hint})
+            outcome = {"status": error.status, "code": error.code, **said}
+        log, half = self._mask.apply(step.log), _MOST_LOG_CHARACTERS // 2
         if len(log) > _MOST_LOG_CHARACTERS:
             log = f"{log[:half]}\n[the middle of this log is left out]\n{log[-half:]}"
         seconds = round(time.monotonic() - step.started, 2)
-        self.tell("check", **step.key, **outcome, seconds=seconds, log=log, observed=step.observed)
+        observed = self._mask.apply(step.observed)
+        self.tell("check", **step.key, **outcome, seconds=seconds, log=log, observed=observed)
+
+    def _unless_disk_is_full(self, step: Step, error: StepError) -> StepError:
+        """A release may print anything, so beyond pip's own word the disk itself must show it."""
+        free = shutil.disk_usage(self.job.folder).free
+        is_said = bool(_DISK_FULL.search(f"{error}\n{step.log}"))
+        if free < _NO_ROOM or (is_said and (step.key["step"] == "install" or free < _LITTLE_ROOM)):
+            hint = f"make room on the disk that holds {self.job.folder.parent}, and run it again"
+            return StepError("environment-failed", f"the host's disk is full: {error}", hint, "not run")
+        return error
 
     def _listen(self) -> None:
         with suppress(OSError):
@@ -182,7 +177,9 @@ def _overrun(step: Step) -> StepError:
     return StepError("run-hung", f"it did not finish in {step.limit:g} s", _SLOW_HINT)
 
 
-def check_exit(program: str, status: int, stdout: str, stderr: str, code: str = "run-failed") -> None:
+def check_exit(
+    program: str, status: int, stdout: str, stderr: str, code: str = "run-failed", hint: str = ""
+) -> None:
     if not status:
         return
     if sys.platform != "win32" and 128 < status < 128 + signal.NSIG:  # A launcher passes on a signal so.
@@ -192,7 +189,7 @@ def check_exit(program: str, status: int, stdout: str, stderr: str, code: str = 
             "run-crashed", f"{program} crashed with {describe_exit(status)}", "its log has its last output"
         )
     said = last_line(stderr.strip() or stdout)
-    raise StepError(code, f"{program} exited with status {status}" + (f": {said}" if said else ""))
+    raise StepError(code, f"{program} exited with status {status}" + (f": {said}" if said else ""), hint)
 
 
 def raise_first_error(findings: Iterable[Finding]) -> None:

@@ -13,4 +13,5 @@ ROCM = Runtime(
     label="ROCm",
     libraries=rf"(lib)?({_STEMS})(_?\d+)*\.(dll|so(\.\d+)*)",
     packages=r"rocm(-sdk-.*)?|torch",
+    variables=("ROCM_PATH", "ROCM_HOME", "HIP_PATH*", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 )

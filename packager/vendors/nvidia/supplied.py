@@ -17,6 +17,7 @@ CUDA = Runtime(
         *("libcuda.", "nvcuda.", "libnvidia-", "nvml.", "libnvcuvid", "nvcuvid"),
         *("libnvoptix", "nvapi", "nvencodeapi"),
     ),
+    variables=("CUDA_HOME", "CUDA_PATH", "CUDA_PATH_V*", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
     loads={
         "libnvrtc.so*": "libnvrtc-builtins*.so*",
         "libnvrtc-????????.so*": "libnvrtc-builtins*.so*",
