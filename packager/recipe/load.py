@@ -71,7 +71,8 @@ def load_release(
         files=tuple(top.file for _, top in parts),
         dependency_wheels=next(filter(None, (file.external.dependency_wheels for file in files[::-1])), None),
         sources={
-            name: _source(name, *source, version, source_kinds, problems) for name, source in written.items()
+            name: _source(name, *source, version, values, source_kinds, problems)
+            for name, source in written.items()
         },
         wheels=tuple(
             _wheel(t, top.at("wheels", i), problems) for file, top in parts for i, t in enumerate(file.wheels)
@@ -127,7 +128,13 @@ def _release_table(parts: list[Part]) -> ReleaseTable:
 
 
 def _source(
-    name: str, table: SourceTable, place: Place, version: str, kinds: Collection[str], problems: list[Finding]
+    name: str,
+    table: SourceTable,
+    place: Place,
+    version: str,
+    values: Mapping[str, str],
+    kinds: Collection[str],
+    problems: list[Finding],
 ) -> Source:
     locations = {
         key: value for key, value in table if value is not None and key not in (*_SOURCE_OPTIONS, "optional")
@@ -145,6 +152,7 @@ def _source(
     options |= {
         key: options[key].replace("{version}", version) for key in ("version", "member") if options[key]
     }
+    options["has_set_value"] = any(value and value in str(location) for value in values.values())
     return Source(
         name, kind, str(location).replace("{version}", version), place.file.parent, place, **options
     )
@@ -160,7 +168,7 @@ def _search(entries: Iterable[str]) -> Search:
 
 def _wheel(table: WheelTable, place: Place, problems: list[Finding]) -> WheelRecipe:
     groups = tuple(FileGroup(files, place.at("files", index)) for index, files in enumerate(table.files))
-    init = beside(place, table.init) if table.init else None
+    init = beside(place.at("init"), table.init) if table.init else None
     readme, licenses = readme_text(table, place, problems), license_paths(table, place, problems)
     return WheelRecipe(table, place, groups, _search(table.search), init, readme, licenses)
 

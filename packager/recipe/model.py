@@ -59,9 +59,9 @@ class SourceTable(Strict):
 
     model_config = ConfigDict(extra="allow")
 
-    path: values.Location | None = None
+    path: values.SourceLocation | None = None
     """A folder, a zip, a wheel, a tar archive or one file."""
-    url: values.Location | None = None
+    url: values.SourceLocation | None = None
     """The same, downloaded."""
     pypi: values.Location | None = None
     """A pinned wheel for the release's Python and platform: name==1.2."""

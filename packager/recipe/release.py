@@ -35,6 +35,8 @@ class Source:
     version: str | None = None
     license: str | None = None
     license_files: tuple[str, ...] | None = None
+    has_set_value: bool = False
+    """Whether part of its location came from `--set`."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from packager.errors import suggest
 from packager.gpus import parse_arch
+from packager.recipe.private_values import is_secret_name
 from packager.recipe.toml_file import BACKSLASH_HINT
 
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -46,7 +47,7 @@ def _line(text: str) -> str:
     return text.strip()
 
 
-def _placeholders(*later: str) -> AfterValidator:
+def _placeholders(*later: str, takes_secrets: bool = False) -> AfterValidator:
     """Substitutes the recipe's [values], and lets the names in `later` pass."""
 
     def substitute(text: str, info: ValidationInfo) -> str:
@@ -56,6 +57,12 @@ def _placeholders(*later: str) -> AfterValidator:
             if match[1] not in known:
                 raise ValueError(
                     f"`{match[0]}` cannot be substituted here", suggest(match[1], known, "names")
+                )
+            if is_secret_name(match[1]) and not takes_secrets:
+                raise ValueError(
+                    f"`{match[0]}` is named like a secret, and this text is shipped",
+                    "use it only in a source's location, or rename the value; "
+                    "an index's password belongs in pip's configuration",
                 )
             return str(known[match[1]])
 
@@ -139,6 +146,7 @@ _Many = BeforeValidator(one_or_many, json_schema_input_type=str | list[str])
 Line = Annotated[str, AfterValidator(_line)]
 Lines = Annotated[tuple[Line, ...], _Many]
 Location = Annotated[Line, _placeholders("version")]
+SourceLocation = Annotated[Line, _placeholders("version", takes_secrets=True)]
 Folder = Annotated[str, AfterValidator(lambda text: text and _line(text)), AfterValidator(_inner_path)]
 Folders = Annotated[tuple[Folder, ...], _Many]
 ArchFolder = Annotated[Folder, _placeholders("version", "arch")]

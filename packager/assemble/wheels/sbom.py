@@ -8,6 +8,7 @@ from packager import __version__
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, generated
 from packager.formats.facts import FileFacts
 from packager.formats.zipwrite import Digest
+from packager.recipe.private_values import public_url
 from packager.recipe.release import Release, Source
 from packager.wheelfile.names import WheelName
 
@@ -123,13 +124,9 @@ def _provenance(file: PlannedFile, texts: Sequence[PlannedFile], release: Releas
 
 
 def public_location(source: Source) -> str | None:
-    """Only a recipe's own location is recorded: one from the command line belongs to that machine."""
-    if source.place and source.kind == "url":
-        from packager.sources.download import shown_url
-
-        return quote(shown_url(source.location), safe="%/:+@!$&'()*,;=~")
-    return (
-        f"pkg:pypi/{source.location.replace(' ', '').replace('==', '@')}"
-        if source.place and source.kind == "pypi"
-        else None
-    )
+    """Only what the recipe itself says is recorded: the command line belongs to that machine."""
+    if not source.place or source.has_set_value:
+        return None
+    if source.kind == "pypi":
+        return f"pkg:pypi/{source.location.replace(' ', '').replace('==', '@')}"
+    return public_url(source.location) if source.kind == "url" else None

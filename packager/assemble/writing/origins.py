@@ -21,6 +21,7 @@ from packager.grouping import grouped
 from packager.lock.file import Lock
 from packager.process import run_tool
 from packager.recipe.locate import is_bundled
+from packager.recipe.private_values import recorded_values
 from packager.recipe.strict import Strict
 
 
@@ -49,7 +50,7 @@ def origins_of(inputs: Inputs, planned: Planned, lock: tuple[Path, Lock] | None,
     *includes, recipe = map(_file, planned.release.files)
     commit, is_modified = _git_state(None if is_bundled(inputs.recipe) else inputs.recipe)
     options = {
-        "set": dict(inputs.values),
+        "set": recorded_values(inputs.values),
         "target": list(inputs.targets),
         "python": [one.release.python for one in planned.each],
         "sample": inputs.sample,
