@@ -82,6 +82,7 @@ class Doctor:
         offered = self._run.offered if self._run else []
         self._check_gpu(offered)
         self._drop_symptoms_of_no_kernels()
+        self._drop_symptoms_of_no_runtime()
         if model is None:
             self.findings += check_device_count(provider, offered, None)
         else:
@@ -149,6 +150,11 @@ class Doctor:
         is_unsupported = any(finding.code == "gpu-unsupported" for finding in self.findings)
         if is_unsupported and kernels and kernels.isdisjoint(self._ours):
             self.findings = [f for f in self.findings if f.code not in ("dll-missing", *_SYMPTOMS)]
+
+    def _drop_symptoms_of_no_runtime(self) -> None:
+        """Without the runtime nothing runs, and the GPU may not even show."""
+        if any(finding.code == "driver-missing" for finding in self.findings):
+            self.findings = [f for f in self.findings if f.code not in ("gpu-unknown", *_SYMPTOMS)]
 
     def _check_provider(self) -> bool:
         """Run the built-in graphs as a user's program would. Returns whether they ran."""

@@ -24,16 +24,25 @@ def survey_gpus(vendor: GpuVendor, release: Release, libraries: list[Path], time
         return Survey(vendor, source, present)
     patterns = [pattern for pattern in release.driver if vendor.is_runtime(pattern)]
     runtime = _find_runtime(vendor, patterns, libraries)
-    if not runtime and patterns and sys.platform == "win32":
-        message = f"{patterns[0]}, which comes with the graphics driver, is not on this machine"
-        return Survey(vendor, source, present, failure=Finding("driver-missing", "error", message, hint))
-    if not (runtime := runtime or vendor.system_runtime()):
-        return Survey(vendor, source, present)
+    if not runtime and not (patterns and sys.platform == "win32"):
+        runtime = vendor.system_runtime()
+    if not runtime:
+        failure = _missing_runtime(vendor, patterns[0], hint) if patterns else None
+        return Survey(vendor, source, present, failure=failure)
     probe = run_probe("runtime", timeout, vendor=vendor.label, library=runtime)
     gpus = [Gpu(**gpu) for gpu in probe.result.get("gpus", ())]
     message = probe.failure.message if probe.failure else f"the {vendor.runtime} runtime finds no GPU"
     failure = None if gpus else Finding("driver-failed", "error", message, hint, path=runtime)
     return Survey(vendor, source, present, gpus, runtime, probe.result.get("version"), failure)
+
+
+def _missing_runtime(vendor: GpuVendor, library: str, hint: str) -> Finding:
+    supplier = "the graphics driver"
+    if sys.platform != "win32" and vendor.linux_package:
+        supplier = vendor.linux_package
+        hint = f"install {supplier}; if it is installed, add its lib folder to LD_LIBRARY_PATH"
+    message = f"{library}, which comes with {supplier}, is not on this machine"
+    return Finding("driver-missing", "error", message, hint)
 
 
 def _find_runtime(vendor: GpuVendor, patterns: list[str], libraries: list[Path]) -> str | None:

@@ -29,6 +29,8 @@ class GpuVendor:
     pci_id = 0
     runtime = ""
     """The name of its compute runtime, if it can be asked for the GPUs that it sees."""
+    linux_package = ""
+    """What installs that runtime on Linux. On Windows the graphics driver does."""
 
     def list_hardware(self) -> tuple[str, list[Gpu] | None]:
         """The source's name and all its GPUs, whatever variables hide or disguise. None with no answer."""

@@ -37,6 +37,7 @@ class AmdVendor(GpuVendor):
     label = "AMD"
     pci_id = 0x1002
     runtime = "HIP"
+    linux_package = "ROCm"
 
     def list_hardware(self) -> tuple[str, list[Gpu] | None]:
         if sys.platform == "win32":
