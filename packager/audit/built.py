@@ -21,13 +21,13 @@ def expanded(paths: Iterable[Path]) -> list[Path]:
 
 def zips_in(folder: Path) -> list[Path]:
     """A zip with dependencies is an archive of its own, and no member of its twin's set."""
-    zips = sorted(p for p in folder.glob("*.zip") if p.is_file() and not p.name.startswith("."))
-    twins = set(map(_offline_twin, zips))
-    return [path for path in zips if path not in twins]
+    zips = sorted(path for path in folder.glob("[!.]*.[Zz][Ii][Pp]") if path.is_file())
+    twins = {_offline_twin(path).name.lower() for path in zips}
+    return [path for path in zips if path.name.lower() not in twins]
 
 
 def _offline_twin(archive: Path) -> Path:
-    return archive.with_name(f"{archive.stem}_offline.zip")
+    return archive.with_name(f"{archive.stem}_offline{archive.suffix}")
 
 
 def releases_among(paths: Iterable[Path]) -> dict[Path, ReleaseInfo]:

@@ -44,6 +44,8 @@ def settle_coverage(
             if not (archives or may_serve or is_damaged):
                 found.append(_no_code(vendor, archs))
                 absent += archs
+    if not (compiles or may_serve or is_damaged):
+        found += _unserved_candidates(policy, components, files)
     settled = tuple(
         replace(part, failed=(*part.failed, *absent, *_denied(part, target_archs(policy), errors)))
         for part in components
@@ -59,6 +61,26 @@ def _no_code(vendor: Vendor, archs: Sequence[str]) -> Finding:
         f"build with {build_flag(archs[0])}, or give the wheels that have the code too;\n"
         "if kernels are compiled at run time, set `compiles_kernels = true` in [release] or [tool.packager]",
     )
+
+
+def _unserved_candidates(
+    policy: Policy, components: Sequence[Component], files: Sequence[InstalledFile]
+) -> Iterator[Finding]:
+    """Whichever of its candidates such a target turns out to be, nothing would run on it."""
+    for target in policy.targets:
+        if target.archs or not target.candidates or not all(map(can_judge, target.candidates)):
+            continue
+        vendor = vendor_of(target.candidates[0])
+        if not vendor or any(_unread_archives(files, vendor)):
+            continue
+        if not any(part.code_for(arch) for part in components for arch in target.candidates):
+            candidates = listed_archs(target.candidates, 30, "or")
+            yield Finding(
+                "gpu-code-missing",
+                "error",
+                f"no GPU code was found for {target.label}, which is {candidates}",
+                f"build with {build_flag(target.candidates[0])}, or drop the target",
+            )
 
 
 def _unread_files(files: Sequence[InstalledFile]) -> Iterator[Finding]:
