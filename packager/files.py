@@ -4,11 +4,12 @@ import errno
 import hashlib
 import json
 import os
+import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from packager.errors import InputError, MachineError
 
@@ -44,6 +45,30 @@ def saved_text(data: bytes, label: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def written_path(folder: Path, text: str) -> Path:
+    """The path that a settings file in `folder` means, read as Windows would: either slash, and any case."""
+    if (path := folder / os.path.expanduser(text)).exists():
+        return path
+    if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]|\\\\\w", text):
+        raise InputError(
+            f"`{text}` is on a Windows drive or share, and this machine is not Windows",
+            "write the path from the folder of the file that names it",
+        )
+    if variable := re.match(r"%\w+%|\$(env:)?\w+|\$\{\w+\}", text):
+        raise InputError(
+            f"there is no `{text}`: variables such as {variable[0]} are not expanded", "write the path out"
+        )
+    path = folder
+    for part in Path(os.path.expanduser(text.replace("\\", "/"))).parts:
+        spellings = [] if (path / part).exists() else _names_like(part, path)
+        path /= spellings[0] if len(spellings) == 1 else part
+    return path
+
+
+def _names_like(name: str, folder: Path) -> list[str]:
+    return [other.name for other in folder.glob("*") if other.name.casefold() == name.casefold()]
+
+
 def read_chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """The next `size` bytes, or those that are left, in pieces of CHUNK_BYTES."""
     while size > 0 and (chunk := stream.read(min(size, CHUNK_BYTES))):
@@ -54,6 +79,56 @@ def read_chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def is_same_content(path: Path, other: Path) -> bool:
+    return path.is_file() and sha256_of(path) == sha256_of(other)
+
+
+def refuse_to_overwrite(copies: Mapping[Path, Path], hint: str) -> None:
+    """`copies` has the original of each file that is to be written. Each must be new, or already right."""
+    for path, original in copies.items():
+        require_room_for_folder(path.parent)
+        if os.path.lexists(path) and not is_same_content(path, original):
+            raise InputError(f"{display_path(path)} already exists and differs, so nothing was written", hint)
+
+
+class InputWatch:
+    """Fails its block if a file that is read more than once changed meanwhile, whatever else that caused."""
+
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
+        self._stamps = {path: _stamp(path) for path in paths}
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._stamps)
+
+    def add(self, path: Path) -> None:
+        """Before it is first read."""
+        self._stamps.setdefault(path, _stamp(path))
+
+    def check(self) -> None:
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                raise InputError(
+                    f"{display_path(path)} changed while it was being read",
+                    "run this again once nothing is writing it",
+                )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None or isinstance(error, Exception):
+            self.check()
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packager.bundled import bundled_folder
 from packager.errors import InputError, suggest
-from packager.files import display_path, read_text, require_room_for_folder, write_atomically
+from packager.files import read_text, refuse_to_overwrite, write_atomically
 from packager.recipe.locate import recipes_in
 from packager.recipe.parts import beside, read_parts
 
@@ -25,12 +25,9 @@ def copy_recipe(name: str, folder: Path) -> list[Path]:
     sources = [known[name], top / "recipe.schema.json"]
     for file, place in read_parts(known[name], {}):
         sources += [place.file, *(beside(place, wheel.init) for wheel in file.wheels if wheel.init)]
-    copies = {folder / source.resolve().relative_to(top): source.read_bytes() for source in sources}
-    for path, data in copies.items():
-        require_room_for_folder(path.parent)
-        if path.exists() and not (path.is_file() and path.read_bytes() == data):
-            message = f"{display_path(path)} already exists and differs, so nothing was copied"
-            raise InputError(message, "choose another folder")
-    for path in (path for path in copies if not path.exists()):
-        write_atomically(path, copies[path])
+    copies = {folder / source.resolve().relative_to(top): source for source in sources}
+    refuse_to_overwrite(copies, "choose another folder")
+    for path, source in copies.items():
+        if not path.exists():
+            write_atomically(path, source.read_bytes())
     return list(copies)

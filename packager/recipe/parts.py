@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import AliasPath, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from packager.errors import InputError, suggest
+from packager.files import written_path
 from packager.findings import Finding
 from packager.recipe.model import Preamble, RecipeFile
 from packager.recipe.pythons import Pythons, python_values
@@ -58,7 +59,11 @@ def read_parts(
 
 
 def beside(place: Place, name: str) -> Path:
-    return place.file.parent / name.replace("\\", "/")
+    """Raises InputError for a path that cannot be meant for this machine."""
+    try:
+        return written_path(place.file.parent, name)
+    except InputError as error:
+        raise InputError(error.message, error.hint, path=str(place)) from error
 
 
 def _preambles(path: Path, seen: set[Path], problems: list[Finding]) -> Iterator[tuple[_PythonKey, Path]]:
@@ -69,7 +74,7 @@ def _preambles(path: Path, seen: set[Path], problems: list[Finding]) -> Iterator
         problems += error.findings
         return
     for index, name in enumerate(preamble.include):
-        included = beside(top, name)
+        included = beside(top.at("include", index), name)
         if not included.is_file():
             others = (other.name for other in included.parent.glob("*.toml"))
             hint = suggest(included.name, others, "TOML files there")

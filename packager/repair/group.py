@@ -158,7 +158,7 @@ class Workshop:
         hint = "add its folder with --search, or leave it to the machine with --exclude or --supplied"
         for name, path in self.searcher.passed_over.items():
             if name in finding.message:
-                hint = f"{path} is damaged, or is for another machine or C library;\n{hint}"
+                hint = f"{path} is for another machine or C library;\n{hint}"
         return replace(finding, hint=hint)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from glob import glob
@@ -23,7 +23,7 @@ from packager.audit.run import Report
 from packager.audit.sets import installable_sets, merged
 from packager.audit.waivers import apply_waivers
 from packager.errors import InputError
-from packager.files import replacing, require_room_for_folder
+from packager.files import InputWatch, display_path, replacing, require_room_for_folder
 from packager.findings import Finding, has_errors
 from packager.progress import SILENT, Progress
 from packager.recipe.info import Policy
@@ -37,7 +37,13 @@ from packager.wheelfile.names import wheel_name
 
 
 def repair(request: RepairRequest, progress: Progress = SILENT) -> RepairResult:
-    paths, policy = _checked(request), Policy(from_recipe=False)
+    paths = _checked(request)
+    with InputWatch(paths) as watch:
+        return _repair(paths, request, watch, progress)
+
+
+def _repair(paths: list[Path], request: RepairRequest, watch: InputWatch, progress: Progress) -> RepairResult:
+    policy = Policy(from_recipe=False)
     policy = configured(policy, request.config) if request.config else policy
     policy = with_flags(policy, request.targets, request.external, request.supplied)
     subjects = [read_subject(path, progress) for path in paths]
@@ -64,7 +70,7 @@ def repair(request: RepairRequest, progress: Progress = SILENT) -> RepairResult:
         )
         written: tuple[RepairedWheel, ...] = ()
         if not has_errors(apply_waivers(report.findings, policy.waivers)):
-            written = _write(wheels, request.out, Packer(workers, DEFAULT_LEVEL), progress)
+            written = _write(wheels, request.out, Packer(workers, DEFAULT_LEVEL), watch, progress)
     sizes = (
         f for wheel in written for f in size_findings(wheel.output.name, wheel.output.stat().st_size, policy)
     )
@@ -136,13 +142,28 @@ def _each_once(results: Sequence[Repaired]) -> dict[Subject, AssembledWheel]:
 
 
 def _write(
-    wheels: Mapping[Subject, AssembledWheel], out: Path, packer: Packer, progress: Progress
+    wheels: Mapping[Subject, AssembledWheel], out: Path, packer: Packer, watch: InputWatch, progress: Progress
 ) -> tuple[RepairedWheel, ...]:
+    to_write = {s: wheel for s, wheel in wheels.items() if not _is_in_place(s, wheel, out, watch.paths)}
     # Each takes its name only when all have been written.
     with ExitStack() as stack:
-        for subject, wheel in wheels.items():
+        for subject, wheel in to_write.items():
             stream = stack.enter_context(replacing(out / wheel.filename))
             with progress.task(f"Writing {wheel.filename}", sum(f.scan.size for f in wheel.files)) as advance:
                 write_wheel(stream, wheel, subject, packer, advance)
             stream.flush()
+        watch.check()
     return tuple(RepairedWheel(s.path, out / w.filename, not is_unchanged(w, s)) for s, w in wheels.items())
+
+
+def _is_in_place(subject: Subject, wheel: AssembledWheel, out: Path, inputs: Iterable[Path]) -> bool:
+    """Whether the wheel is its own output already. Raises InputError if writing would lose an input."""
+    output = out / wheel.filename
+    if not output.exists() or output.resolve() not in map(Path.resolve, inputs):
+        return False
+    if output.resolve() == subject.path.resolve() and is_unchanged(wheel, subject):
+        return True
+    raise InputError(
+        f"the repaired wheel would be written over its input, {display_path(output)}",
+        "name another folder with --wheel-dir",
+    )

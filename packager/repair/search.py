@@ -12,8 +12,11 @@ from pathlib import Path
 from packager.assemble.scan import Scan, Scanner
 from packager.audit.image import Container
 from packager.audit.linux import is_musl_library
+from packager.errors import InputError
 from packager.formats.facts import FileFacts
 from packager.sources.content import DiskFile
+
+_GIVEN = "--search"
 
 _Folder = tuple[Path, str]
 """A folder, and the place that named it."""
@@ -40,7 +43,7 @@ def split_list(words: Iterable[str]) -> list[str]:
 
 class Searcher:
     def __init__(self, given: Sequence[Path], environment: Mapping[str, str], scanner: Scanner) -> None:
-        self._given = [(folder, "--search") for folder in given]
+        self._given = [(folder, _GIVEN) for folder in given]
         self._environment, self._scanner = environment, scanner
         self._listing = cache(_listing)
         self._scan = cache(self._read)
@@ -81,9 +84,18 @@ class Searcher:
                 for n in names
                 if fold(n) == fold(name) or ("*" in name and fnmatchcase(fold(n), fold(name)))
             )
-            for path in (folder / match for match in matching if (folder / match).is_file()):
-                if _suits(scan := self._scan(path), wheel):
+            is_meant = place == _GIVEN and "*" not in name
+            for path in (folder / match for match in matching):
+                if not path.is_file():
+                    if is_meant and not path.exists():
+                        raise _unusable(path, place, "it is a link that leads nowhere")
+                    continue
+                scan = self._scan(path)
+                if _suits(scan, wheel):
                     return Found(path, place, scan, handed_down)
+                # A loader stops at a damaged file too. Text is usually a script for the linker.
+                if scan.facts and scan.facts.problem and (is_meant or not scan.facts.is_text):
+                    raise _unusable(path, place, scan.facts.problem)
                 self.passed_over.setdefault(name, path)
         return None
 
@@ -100,6 +112,13 @@ class Searcher:
         usual = ("/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib")
         others = (*glob("/usr/lib/*-linux-*"), *glob("/usr/*-linux-*/lib"))
         return list(dict.fromkeys((*configured, *usual, *sorted(others))))
+
+
+def _unusable(path: Path, place: str, problem: str) -> InputError:
+    return InputError(
+        f"{path} ({place}) cannot be copied: {problem}",
+        "build or fetch it again; to use another copy, put its folder first in --search",
+    )
 
 
 def _listing(folder: Path) -> list[str]:

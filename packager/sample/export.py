@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from packager.errors import InputError
-from packager.files import replacing, write_atomically
+from packager.files import refuse_to_overwrite, replacing, write_atomically
 from packager.progress import SILENT, Progress
 from packager.sample import MARKER, MARKER_FILE
 from packager.sample.payload import cached_payload
@@ -19,6 +19,7 @@ def export_sample(folder: Path, *, models: bool, progress: Progress = SILENT) ->
         from packager.sample.models import cached_models
 
         files |= _files_of(cached_models(), folder / "models")
+    refuse_to_overwrite(files, "delete that file, or name a new or empty folder")
 
     # The marker goes first, so that the next run accepts a folder that this one leaves unfinished.
     write_atomically(folder / MARKER_FILE, (payload / MARKER_FILE).read_bytes())

@@ -13,7 +13,8 @@ from packager import api
 from packager.assemble.writing.checksums import check_release_folder
 from packager.errors import CheckError
 from tests.support.cli import PACKAGER, heed_ctrl_c
-from tests.support.project import EVERYTHING, HEAD, WHEEL, codes, compressible, snapshot
+from tests.support.project import EVERYTHING, HEAD, WHEEL, codes, compressible
+from tests.support.project import snapshot as all_files
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
 
@@ -32,6 +33,11 @@ def watch(event, args):
 sys.addaudithook(watch)
 sys.exit(main(["build", "--recipe", "demo.toml", "--out", "out"]))
 """
+
+
+def snapshot(out):
+    """Without the releases that earlier builds have set aside."""
+    return {name: data for name, data in all_files(out).items() if not name.startswith("previous/")}
 
 
 @pytest.fixture
@@ -111,6 +117,7 @@ def test_a_kill_at_any_step_is_noticed_and_repaired(project, releases):
             refusals += 1
         project.build()
         assert snapshot(project.out) == new
+        assert old["demo_1.0.zip"] in all_files(project.out / "previous").values()
     assert refusals
 
 

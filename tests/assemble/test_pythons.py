@@ -39,7 +39,8 @@ def test_each_zip_is_the_one_that_its_own_build_gives(releases):
     alone = releases.project.build("--python", "3.14", "--json").json()
     assert "archives" not in alone and "archives" not in releases.project.manifest()
     assert releases.zip("3.14").read_bytes() == together["demo_1.0_py3.14.zip"]
-    assert [name for name in snapshot(releases.out) if "3.13" in name or "cp313" in name] == []
+    others = [name for name in snapshot(releases.out) if "3.13" in name or "cp313" in name]
+    assert {name.partition("/")[0] for name in others} == {"previous"}
 
 
 def test_a_shared_wheel_is_packed_once(releases, monkeypatch):

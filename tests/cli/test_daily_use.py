@@ -75,15 +75,6 @@ def test_a_copy_builds_and_overwrites_nothing(project):
     assert "did you mean `0.5.1`" in project.run("recipes", "--copy", "0.5.l", "other").stderr
 
 
-def test_a_build_says_when_it_replaces_another_recipes_release(project):
-    project.file("LICENSE")
-    project.build()
-    assert codes(project.build("--json"), "warning") == []
-    shutil.copy(project.root / "demo.toml", project.root / "other.toml")
-    (finding,) = project.run("build", "--recipe", "other.toml", "--out", "out", "--json").json()["findings"]
-    assert finding["code"] == "release-replaced" and "the recipe demo" in finding["message"]
-
-
 def test_a_dry_run_fits_the_terminal(project, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     result = project.run("build", "--release", "0.5.1", "--sample", "--dry-run", "--target", "gpt2=gfx1153")

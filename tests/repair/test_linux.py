@@ -179,7 +179,7 @@ def test_other_machines(tmp_path, repair, platform, libc, machine, expected):
 def test_an_error_in_one_wheel_writes_none(tmp_path, chain, repair):
     write_folder(chain, {"libarm.so": shared_object(machine="arm64")})
     result = repair(extension(tmp_path), extension(tmp_path, "libarm.so", name="core"))
-    assert result.returncode == 1 and "libarm.so is damaged, or is for another machine" in result.stdout
+    assert result.returncode == 1 and "libarm.so is for another machine" in result.stdout
     assert not (tmp_path / "out").exists()
 
 

@@ -131,9 +131,9 @@ def test_models_without_their_libraries_name_the_extra(tmp_path, monkeypatch):
     assert "hipep-packager[sample]" in raised.value.hint
 
 
-def test_an_earlier_sample_is_repaired_and_the_users_files_stay(tmp_path):
+def test_an_earlier_sample_is_completed_and_the_users_files_stay(tmp_path):
     export_sample(tmp_path, models=False)
-    (tmp_path / "bin" / "hipgpu.dll").write_bytes(b"broken")
+    (tmp_path / "bin" / "hipgpu.dll").unlink()
     (tmp_path / "bin" / "notes.txt").write_bytes(b"mine")
     export_sample(tmp_path, models=False)
     assert contents(tmp_path) == {**contents(cached_payload()), "bin/notes.txt": b"mine"}

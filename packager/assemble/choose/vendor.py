@@ -91,6 +91,9 @@ class Vendor:
             elf = _elf(copy := self._copy(origin, folder, library, importer))
             if elf and elf.machine == wanted.machine and (origin in exact or elf.soname == library):
                 return copy
+            # Another copy must not hide the damage, which the audit reports. Text may be a lost link.
+            if (facts := copy.scan.facts) and facts.problem and not facts.is_text and origin in exact:
+                return copy
         # The audit says what is wrong with it.
         return self._copy(exact[0], folder, library, importer) if exact else None
 

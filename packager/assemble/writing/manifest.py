@@ -12,6 +12,7 @@ from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile
 from packager.assemble.wheels.sbom import SBOM_NAME
 from packager.assemble.writing.origins import Origins
 from packager.errors import InputError
+from packager.files import display_path
 from packager.findings import Finding
 from packager.formats.zipwrite import Digest
 from packager.grouping import grouped
@@ -172,17 +173,20 @@ def _outputs(head: Mapping[str, Any]) -> tuple[Any, ...]:
     return (head["archive"], *head.get("archives", ()), *head["wheels"], *head["also"])
 
 
-def replacement_findings(folder: Path, plan: Plan) -> list[Finding]:
-    """A manifest that names no recipe tells another's release only by its archive's name."""
+def refuse_other_release(folder: Path, plan: Plan) -> None:
+    """A folder holds one recipe's release. Once its zip is gone, there is none to protect."""
     with suppress(KeyError, TypeError):
         head = _read_head(folder / MANIFEST_NAME)
-        recipe, archive = head.get("recipe"), head["archive"]["file"]
-        if recipe != plan.recipe and (
-            recipe or (archive != plan.archive and head["version"] == plan.version)
-        ):
-            whose = f"the recipe {recipe}" if recipe else "another recipe"
-            message = f"this build replaced {archive} and its wheels, which {whose} wrote in the same folder"
-            return [Finding("release-replaced", "warning", message, "to keep both, give each its own --out")]
+        recipe, archive = head["recipe"], folder / head["archive"]["file"]
+        if recipe != plan.recipe and archive.exists():
+            raise InputError(
+                f"this build would replace {display_path(archive)}, which the recipe {recipe} wrote",
+                "give each recipe its own --out, or delete that release first",
+            )
+
+
+def replacement_findings(folder: Path, plan: Plan) -> list[Finding]:
+    refuse_other_release(folder, plan)
     return []
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,18 +23,21 @@ from packager.files import (
     FOLDER_LOCK_NAME,
     display_path,
     holding_folder,
+    is_same_content,
+    replacing,
     require_room_for_folder,
     sha256_of,
     write_atomically,
 )
 from packager.progress import Progress
 
+_EVIDENCE, _PREVIOUS = "evidence", "previous"
 _OUR_KIND_OF_NAME = re.compile(r"wheels/[^/\\]+\.whl|[^/\\:]+\.(zip|cdx\.json)")
 
 
 class OutputFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, progress: Progress) -> None:
+        self.path, self._progress = path, progress
         self._staging = path / STAGING_NAME
         self._owned = _read_owned(path)
         self._staged: dict[str, Path] = {}
@@ -58,6 +62,7 @@ class OutputFolder:
         self.stage(CHECKSUMS_NAME).write_bytes(format_checksums(hashes))
         for name, staged in self._staged.items():
             self._refuse_to_overwrite(name, staged)
+        self._keep_previous(stale, hashes)
         # After a kill, this tells the next build which files are its own to replace.
         journal = self._staging / JOURNAL_NAME
         had_journal = journal.exists()
@@ -85,6 +90,28 @@ class OutputFolder:
         with suppress(OSError):
             self._staging.rmdir()
 
+    def _keep_previous(self, stale: list[str], hashes: Mapping[str, str]) -> None:
+        """A build is asked to replace its own zips, but neither other ones nor one that has been run."""
+        replaced = [name for name in self._staged if (self.path / name).is_file()]
+        evidence = [path for path in (self.path / _EVIDENCE).rglob("*.json") if path.is_file()]
+        for name in (*stale, *(replaced if evidence else ())):
+            if not name.endswith(".zip"):
+                continue
+            sha256 = sha256_of(self.path / name)
+            is_verified = any(sha256.encode() in path.read_bytes() for path in evidence)
+            if name in stale or (is_verified and sha256 != hashes[name]):
+                checksums = self.path / CHECKSUMS_NAME
+                mark = sha256_of(checksums) if checksums.is_file() else sha256
+                self._copy_release(self.path / _PREVIOUS / f"{name.removesuffix('.zip')}-{mark[:8]}")
+                return
+
+    def _copy_release(self, folder: Path) -> None:
+        require_room_for_folder(folder / "wheels")
+        for name in sorted(self._owned, key=lambda name: name == CHECKSUMS_NAME):
+            if (self.path / name).is_file() and not (folder / name).exists():
+                _link_or_copy(self.path / name, folder / name)
+        self._progress.say(f"Kept the previous release in {display_path(folder)}")
+
     def _swap(self, stale: list[str]) -> None:
         replaced = [name for name in (*stale, *self._staged) if name != CHECKSUMS_NAME]
         moves = [(self.path / name, self._staging / f"{index}.old") for index, name in enumerate(replaced)]
@@ -103,9 +130,8 @@ class OutputFolder:
     def _refuse_to_overwrite(self, name: str, staged: Path) -> None:
         final = self.path / name
         require_room_for_folder(final.parent)
-        if final.is_dir() or (
-            final.exists() and name not in self._owned and sha256_of(final) != sha256_of(staged)
-        ):
+        is_foreign = os.path.lexists(final) and name not in self._owned
+        if final.is_dir() or (is_foreign and not is_same_content(final, staged)):
             raise InputError(
                 f"{display_path(final)} is in the way, and packager did not write it",
                 "move it away, or choose another --out",
@@ -114,7 +140,8 @@ class OutputFolder:
 
 def written_into(folder: Path) -> list[Path]:
     """What packager keeps in an output folder. It is no part of a source that holds the folder."""
-    return [folder / name for name in (*_read_owned(folder), STAGING_NAME, FOLDER_LOCK_NAME, "evidence")]
+    names = (*_read_owned(folder), STAGING_NAME, FOLDER_LOCK_NAME, _EVIDENCE, _PREVIOUS)
+    return [folder / name for name in names]
 
 
 def refuse_sources_in(folder: Path, sources: Mapping[str, Path]) -> None:
@@ -128,6 +155,16 @@ def refuse_sources_in(folder: Path, sources: Mapping[str, Path]) -> None:
                 f"the release would be written over the source `{name}`, {display_path(path)}",
                 "choose another --out, or move the source",
             )
+
+
+def _link_or_copy(source: Path, destination: Path) -> None:
+    """A link takes no room. Builds replace files by renaming, so it keeps the old bytes."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, destination)
+    except OSError:
+        with source.open("rb") as original, replacing(destination) as copy:
+            shutil.copyfileobj(original, copy)
 
 
 def _read_owned(folder: Path) -> set[str]:
@@ -147,7 +184,7 @@ def _read_owned(folder: Path) -> set[str]:
 def open_output(path: Path, progress: Progress) -> Iterator[OutputFolder]:
     """Hold the folder against other builds, and leave nothing of an unfinished one in it."""
     with holding_folder(path, progress.say):
-        folder = OutputFolder(path)
+        folder = OutputFolder(path, progress)
         folder.clear_staging()
         try:
             yield folder
