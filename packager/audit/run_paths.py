@@ -30,6 +30,10 @@ def search_folders(file: InstalledFile) -> list[str]:
     return [folder for entry in (elf.run_path if elf else ()) if (folder := from_origin(file, entry))]
 
 
+def starts_at_origin(entry: str) -> bool:
+    return bool(_ORIGIN.match(entry))
+
+
 def from_origin(file: InstalledFile, path: str) -> str | None:
     origin = _ORIGIN.match(path)
     return _normal(linux_folder(file) + path[origin.end() :]) if origin else None

@@ -4,7 +4,7 @@ pyelftools builds an object for each symbol, which is slow for a large library. 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -163,6 +163,24 @@ class ElfFile:
             defined_versions=tuple(Version(name, tuple(by_version[i])) for i, name in defines.items()),
             demands=demands,
         )
+
+    def folder_spans(self, libraries: Container[str]) -> Iterator[tuple[int, int]]:
+        """The offset and length of each run path, and of the folder in these `libraries`' imports.
+
+        A linker stores a name only once if another ends with it, so such an end is no part of the span.
+        """
+        names = {*self._names(_NEEDED), *self._names(_SONAME), *(name for name, *_ in self._symbols())}
+        names.update(name for _, name in self._defined_versions())
+        names.update(name for _, (_, name, _) in self._needed_versions())
+        for tag, value in self._entries:
+            if tag in (_RPATH, _RUNPATH) or (tag == _NEEDED and self._name(value) in libraries):
+                offset = self._strings + value
+                text = self.view.raw_string(offset, "a name")
+                if tag == _NEEDED:
+                    yield offset, text.rfind(b"/") + 1
+                else:
+                    shared = (start for start in range(len(text)) if decode(text[start:]) in names)
+                    yield offset, next(shared, len(text))
 
     def symbol(self, index: int) -> tuple[str, bool]:
         """Its name, and whether the file defines it."""

@@ -44,11 +44,14 @@ class View:
 
     def string(self, offset: int, what: str) -> str:
         """The text up to the next NUL."""
+        return decode(self.raw_string(offset, what))
+
+    def raw_string(self, offset: int, what: str) -> bytes:
         self._touch(offset)
         end = self._data.find(b"\0", offset, offset + _LONGEST_STRING)
         if end < 0:
             raise FormatError(f"{what} has no end")
-        return decode(self._data[offset:end])
+        return self._data[offset:end]
 
     def contains(self, text: bytes) -> bool:
         starts = range(0, self.size, SEARCH_BYTES)

@@ -129,7 +129,7 @@ def test_the_environment_does_not_bring_back_the_original_of_an_unrenamed_copy(l
     ("before", "after"),
     [
         ("/build:$ORIGIN/../demo.libs", "$ORIGIN/../demo.libs"),
-        ("$ORIGIN/../demo.libs:/build", "$ORIGIN/../demo.libs:/build"),
+        ("$ORIGIN/../demo.libs:/build", "$ORIGIN/../demo.libs"),
         ("lib:$ORIGIN/plugins:/opt/rocm/lib", "$ORIGIN/plugins:$ORIGIN/../demo.libs"),
     ],
 )
@@ -310,7 +310,7 @@ def test_a_built_wheel_imports_without_the_originals(project, tmp_path, monkeypa
 
 
 def test_files_that_already_load_are_shipped_as_they_are(project):
-    files = {"liba.so": lib(imports={"libc3.so.1": []}, run_path="/build:$ORIGIN"), "lib/libc3.so.1": leaf()}
+    files = {"liba.so": lib(imports={"libc3.so.1": []}, run_path="$ORIGIN"), "lib/libc3.so.1": leaf()}
     for name, data in files.items():
         project.file(name, data)
     vendoring(project, "shared")

@@ -46,12 +46,26 @@ def editor_version() -> str:
 def edit_elf(path: Path, elf: ElfFacts, edit: ElfEdit) -> None:
     """In place. Raises EditError."""
     started = elf.is_program and _starts_on_old_kernels(path)
+    edit = _blank_old_folders(path, edit)
     if EDITOR == "patchelf":
         _with_patchelf(path, elf, edit)
     else:
         _with_repairwheel(path, edit)
     if started and not _starts_on_old_kernels(path):
         raise EditError(f"{EDITOR} would make a program that crashes on older kernels, such as RHEL 8's")
+
+
+def _blank_old_folders(path: Path, edit: ElfEdit) -> ElfEdit:
+    """The editors leave the old strings in the file. Returns the edit for the blanked one."""
+    with path.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as data:
+        for offset, length in list(ElfFile(View(data)).folder_spans(dict(edit.needed))):
+            data[offset : offset + length] = b"/" * length
+
+    def blanked(library: str) -> str:
+        folder, slash, name = library.rpartition("/")
+        return "/" * len(f"{folder}{slash}".encode()) + name
+
+    return replace(edit, needed=tuple((blanked(old), new) for old, new in edit.needed))
 
 
 def _starts_on_old_kernels(path: Path) -> bool:

@@ -1,6 +1,7 @@
-"""Leads the binaries of Linux wheels to their libraries. A file that already finds them is not touched."""
+"""Leads the binaries of Linux wheels to their libraries, and away from the build machine's folders."""
 
 import posixpath
+from collections.abc import Container
 from contextlib import nullcontext
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from threading import Lock
 
 from packager.assemble.plan import PlannedFile
 from packager.assemble.scan import Scanner
+from packager.assemble.wheels.build_folders import without_build_folders
 from packager.assemble.wheels.elf_edit import EditError, ElfEdit, check_edit, edit_elf, editor_version
 from packager.assemble.wheels.linking import Linked, Linking, Place
 from packager.assemble.wheels.linux_routes import Routes, place_of
@@ -23,6 +25,8 @@ from packager.sources.content import DiskFile
 # patchelf holds a file in memory twice.
 _LARGE_BYTES = 128 << 20
 _ONE_LARGE_FILE = Lock()
+# Raise it when the same edit gives other bytes, since the cache keeps the results.
+_EDITS_VERSION = 2
 
 
 def link_linux(linking: Linking, scanner: Scanner, workers: Workers, scratch: Path | None) -> Linked:
@@ -44,8 +48,7 @@ def link_linux(linking: Linking, scanner: Scanner, workers: Workers, scratch: Pa
         try:
             return _edited(moved, routes.edits[file], scanner, scratch and scratch / key_of(*place)[:16])
         except EditError as error:
-            hint = "link it again, keeping its section headers; on Windows, try from Linux or macOS"
-            return file.finding("binary-uneditable", "error", f"a binary cannot be edited: {error}", hint)
+            return _uneditable(error, file.wheel.owner, file.member.name)
 
     findings, changed = dict.fromkeys((*notes, *routes.findings)), dict[Place, PlannedFile]()
     # The largest go first, so that none is left to run alone at the end.
@@ -61,6 +64,30 @@ def link_linux(linking: Linking, scanner: Scanner, workers: Workers, scratch: Pa
         for wheel in linking.wheels
     )
     return Linked(tuple(wheels), renamed, tuple(findings))
+
+
+def remove_build_folders(
+    files: list[PlannedFile], wheel: str | None, shipped: Container[str], scanner: Scanner
+) -> list[Finding]:
+    """Replaces those of `files` whose run path names the build machine's folders."""
+    findings = []
+    for index, file in enumerate(files):
+        elf = file.scan.facts.elf if file.scan.facts else None
+        if elf and (edit := without_build_folders(elf, shipped)):
+            try:
+                edited = _edited(file, edit, scanner, None)
+                files[index] = replace(edited, reason=f"{file.reason}; run path shortened")
+            except EditError as error:
+                findings.append(_uneditable(error, wheel, file.path))
+    return findings
+
+
+def _uneditable(error: EditError, wheel: str | None, path: str) -> Finding:
+    hint = (
+        "link it again, keeping its section headers, with a run path that starts at $ORIGIN; "
+        "on Windows, try from Linux or macOS"
+    )
+    return Finding("binary-uneditable", "error", f"a binary cannot be edited: {error}", hint, wheel, path)
 
 
 def _moved_note(program: InstalledFile) -> Finding:
@@ -84,7 +111,7 @@ def _edited(file: PlannedFile, edit: ElfEdit, scanner: Scanner, folder: Path | N
         folder.mkdir(parents=True, exist_ok=True)
         fill(folder)
     else:
-        key = key_of(editor, file.scan.sha256, astuple(edit))
+        key = key_of(editor, _EDITS_VERSION, file.scan.sha256, astuple(edit))
         folder = cached_folder("unpacked", key[:32], fill, checked=True)
     content = DiskFile(str(folder / "edited"), (folder / "edited").stat().st_size)
     scan = scanner.scan(file.path, content)

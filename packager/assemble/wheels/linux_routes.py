@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
+from packager.assemble.wheels.build_folders import without_build_folders
 from packager.assemble.wheels.elf_edit import ElfEdit
 from packager.assemble.wheels.linking import Linking, Place
 from packager.assemble.wheels.linux_loads import loads_by_name, opens_libraries
@@ -92,7 +93,8 @@ class Routes:
         # Nothing imports a copy that was asked for by name, so whatever can open one is led to it.
         opened = [to for to in self._copies_opened_by(file) if linux_folder(to) not in searched]
         if file not in self.names and not opened and all(self._is_found(*route) for route in routes):
-            return None
+            links = self._graph.links_from(file)
+            return without_build_folders(elf, {link.library.lower() for link in links if link.suppliers})
         own = [entry for entry in elf.run_path if from_origin(file, entry)]
         added = [self._entry(file, to) for to in (*targets, *opened) if linux_folder(to) not in searched]
         # A copy has left the system's folders, where it could open its siblings by name.
