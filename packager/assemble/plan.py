@@ -37,6 +37,8 @@ class Choice:
     path: str
     origin: Origin
     reason: str
+    is_named: bool = False
+    """Whether a pattern gives its name with no wildcard."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,15 @@ class PlannedFile:
 
     def as_member(self) -> Member:
         scan = self.scan
-        return Member(self.path, scan.size, scan.sha256, scan.facts, self, scan.is_executable)
+        return Member(
+            self.path,
+            scan.size,
+            scan.sha256,
+            scan.facts,
+            self,
+            scan.is_executable,
+            credential=scan.credential,
+        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from packager.assemble.choose.adopt import adopt_wheel, dependency_wheels, find_wheel
@@ -10,6 +12,7 @@ from packager.assemble.choose.copies import drop_copies
 from packager.assemble.choose.per_gpu import share_among_gpus, take_from_main_wheels
 from packager.assemble.choose.select import select_files, select_for_gpu
 from packager.assemble.choose.vendor import Vendor, binaries, share_libraries
+from packager.assemble.choose.wildcards import Wildcards
 from packager.assemble.finishing import Finisher
 from packager.assemble.plan import (
     AdoptedWheel,
@@ -51,6 +54,8 @@ class Planner:
         self._scanner, self._when_new = scanner or Scanner(), when_new
         self._vendor = Vendor(release.policy, sources, self._scanner, release.platform)
         self._findings: list[Finding] = []
+        self._withheld: list[tuple[Origin, Finding]] = []
+        self._wildcards = cache(Wildcards)
 
     def plan(self, *, sample: bool) -> Plan:
         release = self._release
@@ -78,6 +83,13 @@ class Planner:
                 release, payloads, isolated, adopted.values(), self._scanner, self._workers
             )
             isolated = {name: [] for name in isolated}
+        if "linux" in release.platform:
+            from packager.assemble.wheels.linux_links import remove_build_folders
+
+            for wheel, files in payloads.items():
+                self._findings += remove_build_folders(files, wheel, supplied, self._scanner)
+            beside = {file.name.lower() for file in binaries(loose)}
+            self._findings += remove_build_folders(loose, None, beside, self._scanner)
         with HookRunner() as hooks:
             finisher = Finisher(release, self._scanner, self._workers, supplied, sample, hooks)
             (wheels, infos), version = finisher.finish(payloads, isolated, adopted), finisher.version
@@ -108,6 +120,7 @@ class Planner:
                 choices[recipe.name] = self._choose(recipe.groups, recipe.folder, recipe.name)
             elif selection := select_for_gpu(recipe, self._release, self._sources):
                 choices[recipe.name] = selection.choices
+                self._withheld += selection.withheld
                 told = {finding.path for finding in self._findings}
                 self._findings += (finding for finding in selection.missing if finding.path not in told)
         choices[None] = self._choose(self._release.groups, "", None)
@@ -122,11 +135,13 @@ class Planner:
             scans = self._scan(distinct, advance)
             payloads = {name: self._files(chosen, name, scans) for name, chosen in choices.items() if name}
             loose = self._files(choices[None], None, scans)
+            self._report_withheld(chain(loose, *payloads.values()))
             return payloads, {name: future.result() for name, future in adopting.items()}, loose
 
     def _choose(self, groups: Sequence[FileGroup], folder: str, wheel: str | None) -> list[Choice]:
         selection = select_files(groups, folder, wheel, self._release, self._sources)
         self._findings += selection.missing
+        self._withheld += selection.withheld
         return selection.choices
 
     def _scan(self, files: Iterable[tuple[str, Origin]], advance: Advance) -> _Scans:
@@ -148,12 +163,28 @@ class Planner:
         files: dict[str, PlannedFile] = {}
         for choice in sorted(choices, key=lambda choice: -choice.origin.content.size):
             result = scans[choice.path, choice.origin]
+            if self._is_withheld_secret(choice, result):
+                continue
             file = PlannedFile(choice.path, choice.origin.content, result, choice.origin, choice.reason)
             if (earlier := files.setdefault(choice.path, file)).scan.sha256 != result.sha256:
                 message = f"{earlier.origin} and {file.origin} differ, but have one destination"
                 hint = "exclude one of them, or give it another `to`"
                 self._findings.append(Finding("path-conflict", "error", message, hint, wheel, choice.path))
         return [files[path] for path in sorted(files)]
+
+    def _is_withheld_secret(self, choice: Choice, scan: Scan) -> bool:
+        """That is known only once the file has been read."""
+        if not scan.credential or choice.is_named:
+            return False
+        origin = choice.origin
+        if obstacle := self._wildcards(origin.tree).secret(origin.path, scan.credential):
+            self._withheld.append((origin, obstacle.finding(origin.tree.name)))
+        return bool(obstacle)
+
+    def _report_withheld(self, files: Iterable[PlannedFile]) -> None:
+        """Unless another pattern has named the file."""
+        shipped = {str(file.origin) for file in files} if self._withheld else set()
+        self._findings += dict.fromkeys(f for origin, f in self._withheld if str(origin) not in shipped)
 
     def _to_isolate(
         self, recipe: WheelRecipe, files: list[PlannedFile], supplied: set[str]

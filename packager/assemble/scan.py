@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Semaphore
 from typing import IO
@@ -23,6 +23,8 @@ from packager.assemble.parse_apart import parse_apart
 from packager.assemble.workers import Workers
 from packager.cache import cache_root
 from packager.cache.entries import Entries
+from packager.files import CHUNK_BYTES
+from packager.formats.credentials import find_credential
 from packager.formats.deflate import is_worthwhile
 from packager.formats.facts import (
     FileFacts,
@@ -60,6 +62,7 @@ class Scan(Digest):
     facts: FileFacts | None
     raw_crc: int | None
     """The CRC of the compressed bytes, for a zip member that can be copied across as it is."""
+    credential: str | None = field(default=None, kw_only=True)
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -86,6 +89,7 @@ class Scanner:
 
     def scan(self, name: str, content: Content, when_new: WhenNew | None = None) -> Scan:
         raw, key = fingerprint_of(content.raw_chunks()) if isinstance(content, ZipMember) else None, ""
+        data = b""
         if content.size < SMALL_BYTES or not isinstance(content, DiskFile | ZipMember):
             data = read_content(content)
             digest, head = digest_of([data])
@@ -101,7 +105,10 @@ class Scanner:
         is_executable = (is_native or head.startswith(b"#!")) and not (facts and facts.kind == "code")
         raw_crc = raw.crc if raw and _is_copyable(content) else None
         found = (content.size, digest.sha256, digest.crc, is_executable, facts, raw_crc)
-        return _KeyedScan(*found, key) if key else Scan(*found)
+        is_compiled = facts is not None and not facts.is_text
+        start = data[:CHUNK_BYTES] or (b"" if is_compiled else next(content.chunks(), b""))
+        credential = find_credential(name, start)
+        return _KeyedScan(*found, key, credential=credential) if key else Scan(*found, credential=credential)
 
     def _scan_file(self, name: str, file: DiskFile, when_new: WhenNew | None) -> tuple[str, _Read]:
         with file.open() as stream:

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from packager.audit.image import Member, Wheel
 from packager.findings import Finding
+from packager.formats.credentials import find_credential
 from packager.formats.facts import FileFacts, inspect_file, inspect_stream, is_inspected
 from packager.formats.layout import header_faults, limited_entries
 from packager.formats.limits import check_paths
@@ -77,10 +78,10 @@ def read_members(
     """Adds to `faults` the members whose data is damaged."""
 
     def read(entry: ZipEntry) -> Member:
-        digest, facts = "", None
+        digest, facts, credential = "", None, None
         if entry not in faults:
             try:
-                digest, facts = _hash_and_inspect(path, entry, advance)
+                digest, facts, credential = _hash_and_inspect(path, entry, advance)
             except FormatError as error:
                 faults[entry] = str(error)
         if not digest and is_inspected(entry.name, b""):
@@ -88,7 +89,8 @@ def read_members(
             facts = FileFacts(inspect_file(entry.name, b"").kind)
         # pip passes over the bit unless the mode also says that it is a plain file.
         is_executable = stat.S_ISREG(entry.mode) and bool(entry.mode & 0o111)
-        return Member(entry.name, entry.size, digest, facts, partial(open_member, path, entry), is_executable)
+        opener = partial(open_member, path, entry)
+        return Member(entry.name, entry.size, digest, facts, opener, is_executable, credential=credential)
 
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -99,7 +101,9 @@ def read_members(
         pool.shutdown(cancel_futures=True)
 
 
-def _hash_and_inspect(path: Path, entry: ZipEntry, advance: Advance) -> tuple[str, FileFacts | None]:
+def _hash_and_inspect(
+    path: Path, entry: ZipEntry, advance: Advance
+) -> tuple[str, FileFacts | None, str | None]:
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[bytes]:
@@ -122,7 +126,7 @@ def _hash_and_inspect(path: Path, entry: ZipEntry, advance: Advance) -> tuple[st
         with tempfile.TemporaryFile() as spool:
             spool.writelines(chain([first], rest))
             facts = inspect_stream(entry.name, spool)
-    return digest.hexdigest(), facts
+    return digest.hexdigest(), facts, find_credential(entry.name, first)
 
 
 def open_member(path: Path, entry: ZipEntry) -> BinaryIO:

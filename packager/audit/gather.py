@@ -21,7 +21,7 @@ from packager.audit.loose import (
 from packager.audit.release import entry_path, read_release_info, release_info_in
 from packager.audit.rules.paths import path_fault
 from packager.errors import InputError
-from packager.files import sha256_of, write_chunks
+from packager.files import InputWatch, sha256_of, write_chunks
 from packager.findings import Finding
 from packager.formats.limits import check_limits
 from packager.formats.view import FormatError
@@ -43,9 +43,16 @@ class _Found:
 class Gatherer:
     """Wheels that are inside a zip are copied to `scratch`, under names of our own."""
 
-    def __init__(self, scratch: Path, progress: Progress = SILENT, skip: Container[Path] = ()) -> None:
-        """`skip` has files in folders that belong to another release."""
+    def __init__(
+        self,
+        scratch: Path,
+        progress: Progress = SILENT,
+        skip: Container[Path] = (),
+        watch: InputWatch | None = None,
+    ) -> None:
+        """`skip` has files in folders that belong to another release. `watch` gets each file that is read."""
         self._skip = skip
+        self._watch = watch or InputWatch()
         self.findings: list[Finding] = []
         self.release: ReleaseInfo | None = None
         self.loose: dict[str, Member] = {}
@@ -106,11 +113,11 @@ class Gatherer:
             if release := read_release_info(root):
                 wheels = (file for file in files if _is_wheel(file.name) and file.is_relative_to(root))
                 self._add_release(release, {file.name: sha256_of(file) for file in wheels}, str(root))
-                self._add_loose(loose_in_folder(root, self._progress), str(root))
+                self._add_loose(loose_in_folder(root, self._watch, self._progress), str(root))
                 is_release = True
         is_laid_out = all(file.parent.parent == top and file.parent.name.lower() == "wheels" for file in used)
         if not is_release and is_laid_out and (is_package or (not used and has_binaries(top, deep=True))):
-            self._add_loose(loose_in_folder(top, self._progress), str(top))
+            self._add_loose(loose_in_folder(top, self._watch, self._progress), str(top))
             return True
         zips = [file for file in files if file.parent == top]
         return bool(is_release or used or self._add_files(zips, is_meant=True))
@@ -123,6 +130,8 @@ class Gatherer:
         self, path: Path, filename: str, place: str, depth: int, sha256: str = "", *, is_meant: bool = True
     ) -> bool:
         """Return whether it gave anything. A zip of binaries alone counts only if it `is_meant`."""
+        if not depth:
+            self._watch.add(path)
         if _is_wheel(filename):
             if depth:
                 with suppress(FormatError):  # Reading the wheel will report it.

@@ -34,6 +34,8 @@ class Member:
     """Whether it gets an execute bit when it is installed. None where that is not known."""
     is_link: bool = False
     """Of a loose file: whether it is a symbolic link, for which the other fields give its file."""
+    credential: str | None = None
+    """The kind of secret in it, as `find_credential` words it."""
 
     def read(self, most: int) -> bytes:
         """Its first bytes; none if it is damaged, which has its own finding."""

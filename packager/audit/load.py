@@ -17,6 +17,7 @@ from packager.audit.run import Report
 from packager.audit.sets import WheelSet, installable_sets, merged, merged_reports
 from packager.audit.system import matches_any
 from packager.audit.waivers import apply_waivers
+from packager.files import InputWatch
 from packager.findings import Finding
 from packager.progress import SILENT, Progress
 from packager.recipe.info import Policy
@@ -38,8 +39,8 @@ def audit_paths(
     """Audit all together, but each release's zip apart. The options are their flags' words."""
 
     def audit(given: Iterable[Path], skip: Container[Path] = ()) -> tuple[Report, Policy]:
-        with tempfile.TemporaryDirectory(prefix="packager-audit-") as scratch:
-            gatherer = Gatherer(Path(scratch), progress, skip)
+        with tempfile.TemporaryDirectory(prefix="packager-audit-") as scratch, InputWatch() as watch:
+            gatherer = Gatherer(Path(scratch), progress, skip, watch)
             for path in given:
                 gatherer.add(path)
             release = gatherer.release

@@ -9,7 +9,8 @@ from pathlib import Path
 from packager.audit.archive import read_members
 from packager.audit.image import Member
 from packager.audit.release import entry_path
-from packager.files import sha256_of
+from packager.files import CHUNK_BYTES, InputWatch, sha256_of
+from packager.formats.credentials import find_credential
 from packager.formats.facts import inspect_stream, is_inspected, is_shared_object_name
 from packager.formats.limits import check_limits
 from packager.formats.zipread import ZipEntry
@@ -46,12 +47,13 @@ def has_binaries(root: Path, *, deep: bool) -> bool:
     return any(is_native_name(name) for name in names if deep or posixpath.dirname(name).lower() in folders)
 
 
-def loose_in_folder(root: Path, progress: Progress) -> list[Member]:
+def loose_in_folder(root: Path, watch: InputWatch, progress: Progress) -> list[Member]:
     sizes = {name: (root / name).stat().st_size for name in _files_in(root) if _is_loose(name)}
     check_limits(str(root), len(sizes), sum(sizes.values()))
     members = []
     with progress.task(f"Reading {root.resolve().name}", sum(sizes.values())) as advance:
         for name, size in sizes.items():
+            watch.add(root / name)
             members.append(_read_file(root / name, name, size))
             advance(size)
     return members
@@ -118,8 +120,8 @@ def _files_in(root: Path, only: Collection[str] | None = None) -> Iterator[str]:
 
 def _read_file(path: Path, name: str, size: int) -> Member:
     with path.open("rb") as stream:
-        facts = inspect_stream(name, stream) if is_inspected(name, stream.read(64)) else None
+        start = stream.read(CHUNK_BYTES)
+        facts = inspect_stream(name, stream) if is_inspected(name, start[:64]) else None
     is_executable = None if os.name == "nt" else bool(path.stat().st_mode & 0o111)
-    return Member(
-        name, size, sha256_of(path), facts, lambda: path.open("rb"), is_executable, path.is_symlink()
-    )
+    member = Member(name, size, sha256_of(path), facts, lambda: path.open("rb"), is_executable)
+    return replace(member, is_link=path.is_symlink(), credential=find_credential(name, start))

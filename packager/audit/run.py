@@ -10,6 +10,7 @@ from packager.audit.image import InstallImage
 from packager.audit.rule import Rule
 from packager.audit.rules import (
     binaries,
+    credentials,
     dependencies,
     duplicates,
     elf_loading,
@@ -39,6 +40,7 @@ from packager.recipe.info import Policy
 BUILT_IN = (
     record,
     paths,
+    credentials,
     tags,
     binaries,
     imports,

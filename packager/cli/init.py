@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packager.cli.output import counted, print_findings, print_table, printable, show
+from packager.findings import has_errors
 
 if TYPE_CHECKING:
     from packager.draft.init import Draft
@@ -51,5 +52,6 @@ def _print_draft(draft: "Draft") -> None:
             print(printable(f"{label}: {', '.join(values)}"))
     review = f" Review its {counted(len(draft.waivers), 'waiver')}." if draft.waivers else ""
     quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    review += " It does not build until the errors above are mended." if has_errors(draft.findings) else ""
     print(printable(f"Wrote {draft.recipe}.{review} To build it:"))
     print(printable(f"  {quote(['packager', 'build', '--recipe', str(draft.recipe)])}"))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packager.assemble.build import BuildResult, build
 from packager.assemble.plan import AdoptedWheel
+from packager.audit.rules.credentials import CREDENTIAL_SHIPPED
 from packager.audit.wording import listed
 from packager.cache.upkeep import using_cache
 from packager.draft.document import render
@@ -17,7 +18,8 @@ from packager.draft.suite import draft_suite
 from packager.draft.survey import survey
 from packager.draft.wheels import payload_of
 from packager.errors import InputError
-from packager.findings import Finding, has_errors
+from packager.files import InputWatch
+from packager.findings import Finding
 from packager.progress import SILENT, Progress
 from packager.recipe.info import Waiver
 
@@ -47,8 +49,8 @@ def init(path: Path, recipe: Path, *, progress: Progress = SILENT) -> Draft:
     """Write a recipe for a payload folder, a wheel or a release zip. `recipe` must not exist yet."""
     if os.path.lexists(recipe):
         raise _exists(recipe)
-    with using_cache():
-        outline = Outline(survey(path, recipe, progress), recipe)
+    with using_cache(), InputWatch() as watch:
+        outline = Outline(survey(path, recipe, watch, progress), recipe)
         progress.say("Trying the draft")
         learned, trial = _settle(outline)
     suite = draft_suite(outline.found.release, recipe)
@@ -66,7 +68,7 @@ def init(path: Path, recipe: Path, *, progress: Progress = SILENT) -> Draft:
         external=(*policy.driver, *policy.dependency, *learned.driver),
         left_out=tuple(outline.left_to_driver),
         waivers=(*policy.waivers, *learned.waivers),
-        findings=(*trial.report.findings, *_files_not_rebuilt(outline, trial)),
+        findings=(*outline.found.withheld, *trial.report.findings, *_files_not_rebuilt(outline, trial)),
     )
 
 
@@ -87,12 +89,17 @@ def _settle(outline: Outline) -> tuple[Learned, BuildResult]:
     )
     if learned.targets or learned.driver:
         trial = _try(outline, learned)
-    if has_errors(trial.report.findings):
-        learned = replace(learned, waivers=waivers_for(trial.report.findings))
+    if faults := _waivable_errors(trial):
+        learned = replace(learned, waivers=waivers_for(faults))
         trial = _try(outline, learned)
-    if has_errors(trial.report.findings):
+    if _waivable_errors(trial):
         raise InputError.from_findings(trial.report.findings)
     return learned, trial
+
+
+def _waivable_errors(trial: BuildResult) -> list[Finding]:
+    """Only a person may decide that a credential is to be shipped."""
+    return [f for f in trial.report.findings if f.severity == "error" and f.code != CREDENTIAL_SHIPPED]
 
 
 def _try(outline: Outline, learned: Learned) -> BuildResult:
@@ -116,7 +123,7 @@ def _files_not_rebuilt(outline: Outline, trial: BuildResult) -> Iterator[Finding
     for each in outline.rebuilt:
         if lost := [name for name in payload_of(each.wheel) if inside(name) not in planned]:
             message = f"the draft does not ship {listed(lost)}"
-            hint = "builds leave out what file managers write, such as .DS_Store; adopt the wheel to keep it"
+            hint = "builds leave out credentials, and litter such as .DS_Store; adopt the wheel to keep it"
             yield each.wheel.finding("file-dropped", "warning", message, hint)
 
 

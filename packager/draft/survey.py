@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packager.assemble.choose.adopt import adopt_wheel
+from packager.assemble.choose.wildcards import Obstacle, Wildcards
 from packager.assemble.plan import Origin, PlannedFile
 from packager.assemble.scan import Scanner
 from packager.assemble.writing.manifest import MANIFEST_NAME
 from packager.audit.image import Wheel
 from packager.audit.release import read_release_info
 from packager.errors import InputError
+from packager.files import InputWatch
+from packager.findings import Finding
+from packager.formats.credentials import find_credential
 from packager.formats.facts import FileFacts
 from packager.grouping import grouped
 from packager.progress import Progress
@@ -46,6 +50,8 @@ class Survey:
     release: ReleaseInfo | None = None
     wrapper: str = ""
     """The one folder that an archive has around all its files. Paths start inside it."""
+    withheld: tuple[Finding, ...] = ()
+    """What no wildcard may take. The draft does not name it either."""
 
     @property
     def is_payload(self) -> bool:
@@ -53,9 +59,11 @@ class Survey:
         return not self.release and bool(self.files) and (bool(self.binaries) or not self.wheels)
 
 
-def survey(path: Path, recipe: Path, progress: Progress) -> Survey:
+def survey(path: Path, recipe: Path, watch: InputWatch, progress: Progress) -> Survey:
     if not (path.is_dir() or path.is_file()):
         raise InputError(f"there is no file or folder {path}")
+    if path.is_file():
+        watch.add(path)
     if path.is_file() and path.suffix.lower() == ".whl":
         return Survey(path, (_found(one_file_tree(path.name, path), path.name, path, progress),), {})
     # A build's output folder stands for the archive in it.
@@ -64,6 +72,10 @@ def survey(path: Path, recipe: Path, progress: Progress) -> Survey:
         archives = (archive for archive in path.glob("*.zip") if read_release_info(archive))
         path = min(archives, key=lambda archive: archive.stat().st_size, default=path)
     tree = read_tree(path.name, path, progress)
+    # What a draft says comes from its wheels and binaries. Logs and the like may well be changing.
+    for name in tree.files if path.is_dir() else ():
+        if name.endswith(".whl") or _BINARY.search(name):
+            watch.add(path / name)
     if path.is_file() and not tree.is_archive and not _BINARY.search(path.name):
         raise InputError(f"{path} is not a folder, a wheel or an archive", "give the folder that holds it")
     if path.is_dir() and (unpacked := _unpacked_wheel(tree)):
@@ -79,6 +91,12 @@ def survey(path: Path, recipe: Path, progress: Progress) -> Survey:
 def _survey_tree(tree: Tree, path: Path, progress: Progress) -> Survey:
     places = dict(tree.below(tree.tops[0], ""))
     useful = [name for name in places if not _NOT_PAYLOAD.match(name)]
+    obstacles = _obstacles(tree, {name: places[name] for name in useful})
+    useful = [name for name in useful if name not in obstacles]
+    withheld = tuple(dict.fromkeys(obstacle.finding(tree.name) for obstacle in obstacles.values()))
+    if withheld and not useful:
+        hint = "give a folder that holds the files themselves"
+        raise InputError(f"{path} holds only hidden files, credentials and links that lead out of it", hint)
     wheels = [name for name in useful if _is_own_wheel(name, places)]
     release = read_release_info(path) if path.is_dir() or path.suffix.lower() == ".zip" else None
     files = {name: tree.files[places[name]] for name in useful if name not in wheels}
@@ -96,7 +114,19 @@ def _survey_tree(tree: Tree, path: Path, progress: Progress) -> Survey:
     scans = ((name, scanner.scan(name, content)) for name, content in files.items() if _BINARY.search(name))
     binaries = {name: scan.facts for name, scan in scans if scan.facts}
     others = tuple(name for name in places if name not in files)
-    return Survey(path, found, files, others, binaries, release, tree.tops[0].rstrip("/"))
+    return Survey(path, found, files, others, binaries, release, tree.tops[0].rstrip("/"), withheld)
+
+
+def _obstacles(tree: Tree, places: Mapping[str, str]) -> dict[str, Obstacle]:
+    wildcards, obstacles = Wildcards(tree), {}
+    for name, place in places.items():
+        obstacle = wildcards.obstacle(place)
+        if not obstacle:
+            start = next(tree.files[place].chunks(), b"")
+            obstacle = wildcards.secret(place, find_credential(place, start))
+        if obstacle:
+            obstacles[name] = obstacle
+    return obstacles
 
 
 def _is_own_wheel(name: str, places: Mapping[str, str]) -> bool:

@@ -21,7 +21,7 @@ from packager.gpus import Vendor, vendors
 Kind = str
 """`pe`, `elf`, `archive`, `code`, `other`, or the suffix of a vendor's archive of device code."""
 
-_READERS_VERSION = 11
+_READERS_VERSION = 12
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*\Z")
 _KIND_OF_SUFFIX = {"dll": "pe", "pyd": "pe", "exe": "pe", "lib": "archive", "a": "archive"}
 _MAGIC_OF_KIND = {"pe": b"MZ", "elf": ELF_MAGIC, "archive": ARCHIVE_MAGIC}

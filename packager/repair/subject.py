@@ -73,6 +73,7 @@ def read_subject(path: Path, progress: Progress) -> Subject:
                 bool(member.is_executable),
                 member.facts,
                 None,
+                credential=member.credential,
             ),
             None,
             "in the wheel",

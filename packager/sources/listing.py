@@ -15,17 +15,30 @@ from packager.formats.limits import check_limits
 from packager.formats.view import FormatError
 from packager.sources.content import Content, DiskFile, ZipMember, read_content
 
+OUTSIDE = ".."
+
 _LITTER = re.compile(r"/(__MACOSX/|\._[^/]*$|(\.DS_Store|Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
 _MOST_LINK_HOPS = 16
 _LONGEST_LINK = 4096
 
 
-def list_folder(folder: Path, skip: Collection[Path] = ()) -> dict[str, Content]:
-    """Links are followed. The files and folders in `skip`, such as the build's own output, are left out."""
+class Listing(dict[str, Content]):
+    """Files by their paths, those behind links too."""
+
+    def __init__(self, files: Iterable[tuple[str, Content]], links: Mapping[str, str]) -> None:
+        super().__init__(files)
+        self.links = links
+        """Where in the source each link leads, or OUTSIDE. An archive has no files for the latter."""
+
+
+def list_folder(folder: Path, skip: Collection[Path] = ()) -> Listing:
+    """The files and folders in `skip`, such as the build's own output, are left out."""
     skipped, top = frozenset(os.path.realpath(path) for path in skip), os.path.realpath(folder)
     start = os.path.join(top, "")
-    files = ((name, DiskFile(name, size, top=start)) for name, size in _walk(top, "", skipped | {top}))
-    return {name: file for name, file in files if file.path not in skipped and not _is_litter(name)}
+    links: dict[str, str] = {}
+    sizes = _walk(top, "", skipped | {top}, (top,), links)
+    files = ((name, DiskFile(name, size, top=start)) for name, size in sizes)
+    return Listing(((n, file) for n, file in files if file.path not in skipped and not _is_litter(n)), links)
 
 
 def list_search_path(folders: Iterable[Path]) -> dict[str, Content]:
@@ -38,7 +51,7 @@ def list_search_path(folders: Iterable[Path]) -> dict[str, Content]:
     return dict(files.values())
 
 
-def list_zip_members(path: Path) -> dict[str, Content]:
+def list_zip_members(path: Path) -> Listing:
     try:
         entries = limited_entries(path, str(path))
         # A name has no CRC, so only its second copy shows damage. Sizes are checked as members are read.
@@ -71,18 +84,24 @@ def member_path(name: str, archive: Path) -> str | None:
     return None if path.endswith("/") or not parts or _is_litter(path) else "/".join(parts)
 
 
-def with_links(archive: Path, files: dict[str, Content], links: Mapping[str, str]) -> dict[str, Content]:
-    """Add each link as a copy of its file or folder. One that leads out of the archive is dropped."""
+def with_links(archive: Path, files: dict[str, Content], links: Mapping[str, str]) -> Listing:
+    """Add each link as a copy of its file or folder."""
     targets = {name: _followed(target, links) for name, target in links.items()}
     files |= {name: files[target] for name, target in targets.items() if target in files}
     # A link back to a folder above would never end.
-    folders = {n: f"{t}/" for n, t in targets.items() if n not in files and not n.startswith(f"{t}/")}
+    folders = {
+        n: f"{t}/" for n, t in targets.items() if n not in files and not n.startswith(f"{t}/") and t != "."
+    }
     paths = sorted(files) if folders else []
     for name, folder in folders.items():
         inside = paths[bisect_left(paths, folder) : bisect_left(paths, folder + chr(sys.maxunicode))]
         files |= {f"{name}/{path.removeprefix(folder)}": files[path] for path in inside}
         check_limits(str(archive), len(files), 0)
-    return files
+        copied = (path for path in inside if path in targets)
+        targets |= {f"{name}/{path.removeprefix(folder)}": targets[path] for path in copied}
+        if not inside:
+            targets[name] = OUTSIDE
+    return Listing(files.items(), targets)
 
 
 def _is_litter(path: str) -> bool:
@@ -120,15 +139,31 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         raise InputError(f"cannot list {folder}: {error.strerror}") from error
 
 
-def _walk(folder: str, prefix: str, closed: frozenset[str]) -> Iterator[tuple[str, int]]:
-    """Each file's name and size."""
+def _walk(
+    folder: str, prefix: str, closed: frozenset[str], tops: tuple[str, ...], links: dict[str, str]
+) -> Iterator[tuple[str, int]]:
+    """Each file's name and size. Adds to `links`. `tops` are the source, and where links have left it for."""
     for entry in _entries(folder):
-        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-            # A link back to a folder above would never end.
-            if (real := os.path.realpath(entry)) not in closed:
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", closed | {real})
-        elif entry.is_symlink() and not os.path.exists(entry):
+        name = prefix + entry.name
+        if entry.is_symlink() and not os.path.exists(entry):
             # A broken link stays listed, so that shipping it is an error and not a silent gap.
-            yield prefix + entry.name, 0
+            yield name, 0
+        elif entry.is_dir():
+            real = os.path.realpath(entry)
+            # A link back to a folder above would never end.
+            if real in closed:
+                continue
+            # Python does not count Windows' junctions as links.
+            if real != os.path.join(os.path.realpath(folder), entry.name):
+                links[name] = _place_in(tops, real)
+            inner_tops = (*tops, real) if links.get(name) == OUTSIDE else tops
+            yield from _walk(entry.path, f"{name}/", closed | {real}, inner_tops, links)
         elif entry.is_file():
-            yield prefix + entry.name, entry.stat().st_size
+            if entry.is_symlink():
+                links[name] = _place_in(tops, os.path.realpath(entry))
+            yield name, entry.stat().st_size
+
+
+def _place_in(tops: Iterable[str], real: str) -> str:
+    path = Path(real)
+    return next((path.relative_to(top).as_posix() for top in tops if path.is_relative_to(top)), OUTSIDE)

@@ -11,22 +11,25 @@ from typing import Self
 
 from packager.cache import cached_folder
 from packager.errors import InputError
-from packager.files import CHUNK_BYTES, sha256_of
+from packager.files import CHUNK_BYTES, InputWatch, sha256_of
 from packager.formats.limits import check_limits
 from packager.progress import Progress
 from packager.sources.content import Content, DiskFile
-from packager.sources.listing import describe_start, member_path, with_links
+from packager.sources.listing import Listing, describe_start, member_path, with_links
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
 _INDEX = "index.json"
 
 
-def list_tar_members(path: Path, progress: Progress) -> dict[str, Content]:
+def list_tar_members(path: Path, progress: Progress) -> Listing:
+    watch = InputWatch([path])
+
     def fill(folder: Path) -> None:
         progress.say(f"Unpacking {path.name}")
         try:
-            _unpack(path, folder)
+            with watch:  # The folder is named after the bytes that were hashed.
+                _unpack(path, folder)
         except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
             if isinstance(error, OSError) and error.errno:  # The disk failed; gzip and bz2 set no number.
                 raise

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from packager.errors import InputError, suggest
 from packager.files import write_chunks
 from packager.progress import Progress
 from packager.sources.content import Content, DiskFile
-from packager.sources.listing import list_folder, list_search_path, list_zip_members
+from packager.sources.listing import Listing, list_folder, list_search_path, list_zip_members
 from packager.sources.tar import TAR_SUFFIXES, list_tar_members
 
 _UNREADABLE_ARCHIVES = (".7z", ".rar", ".tar.zst", ".tzst", ".cab", ".msi")
@@ -24,6 +24,8 @@ class Tree:
     """The source that first led to these files."""
     files: Mapping[str, Content]
     is_archive: bool = False
+    links: Mapping[str, str] = field(default_factory=dict)
+    """As a `Listing` has them."""
 
     @cached_property
     def tops(self) -> tuple[str, ...]:
@@ -104,4 +106,5 @@ def copy_of(name: str, content: Content) -> Path:
 
 
 def _sorted_tree(name: str, files: Mapping[str, Content], *, is_archive: bool = False) -> Tree:
-    return Tree(name, {path: files[path] for path in sorted(files)}, is_archive)
+    links = files.links if isinstance(files, Listing) else {}
+    return Tree(name, {path: files[path] for path in sorted(files)}, is_archive, links)

@@ -96,6 +96,7 @@ def test_files_that_hatchling_would_drop_are_shipped(project):
     project.file(".gitignore", b"*\n")
     project.file("__init__.py", b"MINE = 1\n")
     project.dll("fast.cp314-win_amd64.pyd")
+    project.recipe(EVERYTHING.replace('"**/*"', '"**/*", ".gitignore"'))
     project.build()
     assert sorted(project.shipped()) == ["demo/.gitignore", "demo/fast.cp314-win_amd64.pyd"]
     assert members(project.wheel())["demo/__init__.py"] == b"MINE = 1\n"

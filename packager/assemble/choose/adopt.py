@@ -67,7 +67,14 @@ def _adopt(filename: str, content: Content, origin: Origin | None, scanner: Scan
     wheel = read_wheel(path)
     if not wheel.problems:
         rows = [
-            (m.name, m.size, m.sha256, m.facts and dump_facts(m.facts).decode(), m.is_executable)
+            (
+                m.name,
+                m.size,
+                m.sha256,
+                m.facts and dump_facts(m.facts).decode(),
+                m.is_executable,
+                m.credential,
+            )
             for m in wheel.members
         ]
         entries.write(key, [json.dumps(rows).encode()])
@@ -103,9 +110,11 @@ def _members(listing: bytes, path: Path) -> Iterator[Member]:
     def open_member(name: str) -> BinaryIO:
         return contents()[name].open()
 
-    for name, size, sha256, text, is_executable in json.loads(listing):
+    for name, size, sha256, text, is_executable, credential in json.loads(listing):
         facts = load_facts(text.encode()) if text else None
-        yield Member(name, size, sha256, facts, partial(open_member, name), is_executable)
+        yield Member(
+            name, size, sha256, facts, partial(open_member, name), is_executable, credential=credential
+        )
 
 
 def suits_release(filename: str, release: Release | ReleaseInfo) -> bool:

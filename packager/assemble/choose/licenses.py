@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from packager.assemble.choose.patterns import compile_patterns
+from packager.assemble.choose.wildcards import Wildcards, names
 from packager.assemble.plan import Origin, PlannedFile, generated
 from packager.assemble.scan import Scanner
 from packager.findings import Finding
@@ -47,17 +48,23 @@ def find_licenses(
     """The texts, under paths that start with their source's name, and a warning for each source with none."""
     used = {file.origin.source: file.origin.tree for file in files if file.origin}
     texts: dict[str, PlannedFile] = {}
+    withheld: list[Finding] = []
     for source, tree in used.items():
-        for relative, path in _texts_in(
-            tree, release.sources[source].license_files or _USUAL_PLACES, release
-        ):
+        wildcards, patterns = Wildcards(tree), release.sources[source].license_files or _USUAL_PLACES
+        for relative, path in _texts_in(tree, patterns, release):
             origin = Origin(tree, path, source)
             short = re.sub(r"(?i)^[^/]+\.dist-info/(licenses/)?", "", relative)
             name = f"{tree.name}/{_plain(short)}"
             while name in texts and str(texts[name].origin) != str(origin):
                 name += "_"
-            scan = scanner.scan(name, origin.content)
-            texts[name] = PlannedFile(name, origin.content, scan, origin, f"licence of {tree.name}")
+            spelt = "/".join(release.sources[source].license_files or ())
+            if not (obstacle := wildcards.obstacle(path, spelt)):
+                scan = scanner.scan(name, origin.content)
+                obstacle = None if names(spelt, path) else wildcards.secret(path, scan.credential)
+            if obstacle:
+                withheld.append(obstacle.finding(tree.name, "license_files"))
+            else:
+                texts[name] = PlannedFile(name, origin.content, scan, origin, f"licence of {tree.name}")
     licensed = {file.origin.tree for file in texts.values() if file.origin}
     warnings = [
         Finding(
@@ -70,7 +77,7 @@ def find_licenses(
         for tree in dict.fromkeys(used.values())
         if tree not in licensed and release.sources[tree.name].kind != "bundled"
     ]
-    return list(texts.values()), warnings
+    return list(texts.values()), [*withheld, *warnings]
 
 
 def _plain(path: str) -> str:

@@ -9,6 +9,7 @@ from itertools import filterfalse
 
 from packager.assemble.choose.patterns import compile_patterns
 from packager.assemble.choose.payloads import payload_kinds
+from packager.assemble.choose.wildcards import WITHHELD, Obstacle, Wildcards, is_literal
 from packager.assemble.plan import Choice, Origin
 from packager.audit.system import matches_any
 from packager.errors import InputError
@@ -17,6 +18,7 @@ from packager.gpus import archs_named, runs_on, vendors_of
 from packager.recipe.model import FilesTable
 from packager.recipe.per_gpu import policy_for, processors_of
 from packager.recipe.release import FileGroup, Release, WheelRecipe
+from packager.sources.listing import OUTSIDE
 from packager.sources.resolve import Sources
 from packager.sources.tree import Tree
 
@@ -28,6 +30,20 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 class Selection:
     choices: list[Choice] = field(default_factory=list)
     missing: list[Finding] = field(default_factory=list)
+    withheld: list[tuple[Origin, Finding]] = field(default_factory=list)
+    """What only a wildcard matched, and may not take."""
+
+
+@dataclass
+class _Matches:
+    reasons: dict[str, str] = field(default_factory=dict)
+    """The paths to ship, from the root."""
+    named: set[str] = field(default_factory=set)
+    """Those whose names a pattern spells out."""
+    obstacles: dict[str, Obstacle] = field(default_factory=dict)
+    """By the path in the tree."""
+    unmatched: list[tuple[str, ...]] = field(default_factory=list)
+    """Each set of alternative patterns that gave nothing."""
 
 
 def select_for_gpu(wheel: WheelRecipe, release: Release, sources: Sources) -> Selection | None:
@@ -44,7 +60,7 @@ def select_for_gpu(wheel: WheelRecipe, release: Release, sources: Sources) -> Se
     if processors[processor] or not selection.missing:
         return selection
     has_own = any(archs_named(choice.origin.path, vendors) for choice in selection.choices)
-    return Selection(selection.choices) if has_own else None
+    return replace(selection, missing=[]) if has_own else None
 
 
 def select_files(
@@ -59,23 +75,28 @@ def select_files(
     selection = Selection()
     for group in groups:
         tree = sources.tree(group.table.source)
+        wildcards = Wildcards(tree)
         for table in _expanded(group, release):
             root, files = _rooted_files(table, tree)
-            matches, unmatched = _matches(table, files, release, is_for_others)
-            for relative, reason in matches.items():
+            matches = _matches(table, root, files, release, wildcards, is_for_others)
+            for relative, reason in matches.reasons.items():
                 if _UNDECODED.search(relative):
                     raise InputError(
                         f"the name {relative!a} in `{table.source}` is not UTF-8", "rename the file"
                     )
                 destination = posixpath.join(folder, table.to, relative)
-                selection.choices.append(
-                    Choice(destination, Origin(tree, files[relative], table.source), reason)
-                )
-            for patterns in () if table.optional else unmatched:
+                origin = Origin(tree, files[relative], table.source)
+                selection.choices.append(Choice(destination, origin, reason, relative in matches.named))
+            for path, obstacle in matches.obstacles.items():
+                selection.withheld.append((Origin(tree, path, table.source), obstacle.finding(tree.name)))
+            selection.withheld += _lost_links(table, tree)
+            for patterns in () if table.optional else matches.unmatched:
                 if all(matches_any(pattern, release.policy.optional) for pattern in patterns):
                     continue
                 message = _missing_message(table, root, patterns, group)
                 hint = _missing_hint(table, patterns, tree)
+                if _all_withheld(patterns, files, matches):
+                    hint = "a wildcard may not take what matches: name it, or make its folder the source"
                 path = posixpath.join(folder, table.to, patterns[0])
                 selection.missing.append(Finding("file-missing", "error", message, hint, wheel, path))
     return selection
@@ -113,29 +134,63 @@ def _rooted_files(table: FilesTable, tree: Tree) -> tuple[str, dict[str, str]]:
 
 
 def _matches(
-    table: FilesTable, files: dict[str, str], release: Release, is_for_others: Callable[[str], bool]
-) -> tuple[dict[str, str], list[tuple[str, ...]]]:
-    """The paths to ship with their reasons, and each set of alternative patterns that matched nothing."""
+    table: FilesTable,
+    root: str,
+    files: dict[str, str],
+    release: Release,
+    wildcards: Wildcards,
+    is_for_others: Callable[[str], bool],
+) -> _Matches:
     excluded = compile_patterns(table.exclude)
     paths = [path for path in files if not excluded.fullmatch(path)]
     if table.kind:
         kept = set(payload_kinds()[table.kind].select(tuple(paths), release.policy.targets))
         paths = [path for path in paths if path in kept]
-    reasons: dict[str, str] = {}
-    unmatched = []
+    matches = _Matches()
+
+    def is_allowed(path: str, pattern: str) -> bool:
+        if obstacle := wildcards.obstacle(files[path], f"{root}/{pattern}"):
+            matches.obstacles[files[path]] = obstacle
+        return not obstacle
+
     for alternatives in [*((pattern,) for pattern in table.include), *filter(None, [table.one_of])]:
         for pattern in alternatives:
             found = list(filter(compile_patterns([pattern]).fullmatch, paths))
             # A pattern that spells out an architecture means it.
-            if found := found if archs_named(pattern) else list(filterfalse(is_for_others, found)):
+            found = found if archs_named(pattern) else list(filterfalse(is_for_others, found))
+            if found := [path for path in found if is_allowed(path, pattern)]:
                 reason = f"matches {pattern}" + (f" as {table.kind}" if table.kind else "")
-                reasons = dict.fromkeys(found, reason) | reasons
+                matches.reasons = dict.fromkeys(found, reason) | matches.reasons
                 # A file's own name says more than a wildcard before it.
-                reasons |= {path: reason for path in found if path == pattern}
+                matches.reasons |= {path: reason for path in found if path == pattern}
+                matches.named.update(found if is_literal(posixpath.basename(pattern)) else ())
                 break
         else:
-            unmatched.append(alternatives)
-    return reasons, unmatched
+            matches.unmatched.append(alternatives)
+    return matches
+
+
+def _all_withheld(patterns: Sequence[str], files: dict[str, str], matches: _Matches) -> bool:
+    found = filter(compile_patterns(patterns).fullmatch, files)
+    return any(files[path] in matches.obstacles for path in found)
+
+
+def _lost_links(table: FilesTable, tree: Tree) -> Iterator[tuple[Origin, Finding]]:
+    """Those that the patterns ask for, in an archive that does not hold what they lead to."""
+    if not tree.is_archive or not tree.links:
+        return
+    folders = [posixpath.join(top, root) for top in tree.tops for root in table.root]
+
+    def below_any_root(patterns: Sequence[str]) -> re.Pattern[str]:
+        return compile_patterns(posixpath.join(folder, pattern) for folder in folders for pattern in patterns)
+
+    wanted, excluded = below_any_root((*table.include, *table.one_of)), below_any_root(table.exclude)
+    message = "this link is not shipped, because its archive does not hold what it leads to"
+    hint = "make the archive with the file itself, or add the link to `exclude`"
+    for path, target in tree.links.items():
+        if target == OUTSIDE and wanted.fullmatch(path) and not excluded.fullmatch(path):
+            finding = Finding(WITHHELD, "warning", message, hint, path=f"{tree.name}:{path}")
+            yield Origin(tree, path, table.source), finding
 
 
 def _missing_message(table: FilesTable, root: str, patterns: Sequence[str], group: FileGroup) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion, Version
 
+from packager.assemble.choose.wildcards import Wildcards
 from packager.errors import InputError
 from packager.findings import Finding
 from packager.recipe.release import KeptMetadata, Release, WheelRecipe
@@ -16,7 +17,8 @@ from packager.wheelfile.metadata import METADATA_PATH, Headers, read_headers
 from packager.wheelfile.names import wheel_name
 
 _LARGEST_METADATA = 16 << 20
-_REWRITTEN = re.compile(r"RECORD(\.jws|\.p7s)?")
+# pip notes in direct_url.json the folder or the URL that it installed from.
+_NOT_KEPT = re.compile(r"RECORD(\.jws|\.p7s)?|direct_url\.json")
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,11 @@ def keep_metadata(release: Release, sources: Sources) -> tuple[Release, list[Fin
         and not recipe.table.version
         and not wheel.is_numbered(release.version)
     }
-    wheels = tuple(_keeping(recipe, kept.get(recipe.name), following) for recipe in release.wheels)
+    findings: list[Finding] = []
+    wheels = tuple(_keeping(recipe, kept.get(recipe.name), following, findings) for recipe in release.wheels)
     versions = set(following.values())
     version = min(versions) if len(versions) == 1 and len(following) == len(wheels) else release.version
-    findings = list(_followed(release, {name: kept[name] for name in following}, version))
+    findings += _followed(release, {name: kept[name] for name in following}, version)
     # The SBOM must not repeat a version that the source no longer has.
     stale = {wheel.tree.name for wheel in kept.values() if not wheel.is_declared(release)}
     known = {name: replace(s, version=None) if name in stale else s for name, s in release.sources.items()}
@@ -107,11 +110,19 @@ def _wheel_for(recipe: WheelRecipe, sources: Sources) -> SourceWheel:
     return wheel
 
 
-def _keeping(recipe: WheelRecipe, wheel: SourceWheel | None, following: dict[str, str]) -> WheelRecipe:
+def _keeping(
+    recipe: WheelRecipe, wheel: SourceWheel | None, following: dict[str, str], findings: list[Finding]
+) -> WheelRecipe:
     if not wheel:
         return recipe
-    paths = (pair for pair in wheel.tree.below("", wheel.dist_info) if not _REWRITTEN.fullmatch(pair[0]))
-    files = {name: read_content(wheel.tree.files[path]) for name, path in paths}
+    files, wildcards = {}, Wildcards(wheel.tree)
+    for name, path in wheel.tree.below("", wheel.dist_info):
+        # `metadata_from` names the folder, and so its METADATA.
+        if obstacle := wildcards.obstacle(path, f"{wheel.dist_info}/METADATA/WHEEL"):
+            finding = obstacle.finding(wheel.tree.name)
+            findings.append(replace(finding, hint="to keep it, make it a plain file that RECORD lists"))
+        elif not _NOT_KEPT.fullmatch(name):
+            files[name] = read_content(wheel.tree.files[path])
     table = recipe.table.model_copy(update={"version": following.get(recipe.name, recipe.table.version)})
     return replace(recipe, table=table, kept=KeptMetadata(wheel.tree.name, wheel.dist_info, files))
 
