@@ -8,7 +8,6 @@ from pathlib import Path
 
 from packager.assemble.build import BuildResult, build
 from packager.assemble.plan import AdoptedWheel
-from packager.audit.rules.credentials import CREDENTIAL_SHIPPED
 from packager.audit.wording import listed
 from packager.cache.upkeep import using_cache
 from packager.draft.document import render
@@ -99,7 +98,7 @@ def _settle(outline: Outline) -> tuple[Learned, BuildResult]:
 
 def _waivable_errors(trial: BuildResult) -> list[Finding]:
     """Only a person may decide that a credential is to be shipped."""
-    return [f for f in trial.report.findings if f.severity == "error" and f.code != CREDENTIAL_SHIPPED]
+    return [f for f in trial.report.findings if f.severity == "error" and f.code != "credential-shipped"]
 
 
 def _try(outline: Outline, learned: Learned) -> BuildResult:

@@ -16,7 +16,7 @@ from packager.recipe.pythons import python_values
 from packager.recipe.references import reference_problems
 from packager.recipe.release import SAME_AS, FileGroup, Release, Search, Source, WheelRecipe
 from packager.recipe.signers import recipe_signers
-from packager.recipe.suite import Suite, find_suite
+from packager.recipe.suite import Suite, shipped_suite
 from packager.recipe.targets import find_target, known_targets, resolve_targets, targets_from_tables
 from packager.recipe.texts import license_paths, readme_text
 from packager.recipe.toml_file import Place
@@ -106,7 +106,7 @@ def _version(written: str, given: str | None, selection: str) -> str:
 
 def _suite(word: str, place: Place, problems: list[Finding]) -> Suite | None:
     try:
-        return find_suite(word, place.file.parent)
+        return shipped_suite(word, place.file.parent)
     except InputError as error:
         problems += [f if f.path else place.problem(f.message, f.hint) for f in error.findings]
         return None

@@ -123,7 +123,7 @@ def test_magic_words_outside_the_sections_mean_nothing(audit):
 
 def test_an_unresolved_target_is_only_a_warning(audit):
     unsettled = Target(name="gpt2", label="GPT2", candidates=["gfx1152", "gfx1153"])
-    report = audit({"demo/k.dll": gpu_dll(["gfx1151"])}, targets=["gfx1151", unsettled])
+    report = audit({"demo/k.dll": gpu_dll(["gfx1151", "gfx1152"])}, targets=["gfx1151", unsettled])
     assert alarms(report) == {"warning:target-unresolved"}
     assert report.to_json()["coverage"][0]["targets"] == {"gfx1151": True, "gpt2": None}
 

@@ -9,7 +9,7 @@ from itertools import filterfalse
 
 from packager.assemble.choose.patterns import compile_patterns
 from packager.assemble.choose.payloads import payload_kinds
-from packager.assemble.choose.wildcards import WITHHELD, Obstacle, Wildcards, is_literal
+from packager.assemble.choose.wildcards import Obstacle, Wildcards, is_literal
 from packager.assemble.plan import Choice, Origin
 from packager.audit.system import matches_any
 from packager.errors import InputError
@@ -189,7 +189,7 @@ def _lost_links(table: FilesTable, tree: Tree) -> Iterator[tuple[Origin, Finding
     hint = "make the archive with the file itself, or add the link to `exclude`"
     for path, target in tree.links.items():
         if target == OUTSIDE and wanted.fullmatch(path) and not excluded.fullmatch(path):
-            finding = Finding(WITHHELD, "warning", message, hint, path=f"{tree.name}:{path}")
+            finding = Finding("file-withheld", "warning", message, hint, path=f"{tree.name}:{path}")
             yield Origin(tree, path, table.source), finding
 
 

@@ -14,8 +14,6 @@ from packager.sources.content import read_content
 from packager.sources.listing import OUTSIDE
 from packager.sources.tree import Tree
 
-WITHHELD = "file-withheld"
-
 _LIBRARY_FOLDERS = (".libs", ".dylibs")
 _MAY_BE_HIDDEN = re.compile(r"(^|/)(\.|__pycache__/)")
 _NEVER_PAYLOAD = re.compile(r"(?i)\.(env(\..*)?|pypirc|netrc|git|hg|svn|ssh|aws|gnupg)")
@@ -32,7 +30,7 @@ class Obstacle:
     def finding(self, source: str, key: str = "include") -> Finding:
         message = f"a wildcard does not take this, because it {self.reason}"
         hint = f"to ship it, name it in `{key}`" + ("; otherwise add it to `exclude`" * (key == "include"))
-        return Finding(WITHHELD, "warning", message, hint, path=f"{source}:{self.path}")
+        return Finding("file-withheld", "warning", message, hint, path=f"{source}:{self.path}")
 
 
 class Wildcards:

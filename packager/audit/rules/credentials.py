@@ -9,8 +9,6 @@ from packager.formats.credentials import is_sample_key
 from packager.plugins import hookimpl
 from packager.recipe.info import Policy
 
-CREDENTIAL_SHIPPED = "credential-shipped"
-
 
 @hookimpl
 def packager_audit_rules() -> list[Rule]:
@@ -20,9 +18,9 @@ def packager_audit_rules() -> list[Rule]:
 def _check(image: InstallImage, policy: Policy) -> Iterator[Finding]:
     hint = (
         "take it out, and revoke it if it has left this machine; "
-        f"if it is meant to be public, waive {CREDENTIAL_SHIPPED} for this path"
+        "if it is meant to be public, waive credential-shipped for this path"
     )
     for file in image.files:
         credential = file.member.credential
         if credential and not is_sample_key(file.member.name, credential):
-            yield file.finding(CREDENTIAL_SHIPPED, "error", f"the file {credential}", hint)
+            yield file.finding("credential-shipped", "error", f"the file {credential}", hint)
