@@ -7,8 +7,9 @@ from pathlib import Path
 
 from packager.audit.wording import listed
 from packager.errors import PackagerError
-from packager.files import display_path, write_atomically
+from packager.files import display_path
 from packager.findings import Finding
+from packager.publish.folder_files import changing, write_if_different
 from packager.publish.publication import Asset, Publication, Publisher, PublishRequest, Upload, notes_asset
 from packager.publish.record import evidence_prefix
 
@@ -29,14 +30,18 @@ def deliver(
     return planned if request.dry_run else _in_turn(publisher, request, parts)
 
 
-def keep_record(publication: Publication, beside: Path, dry_run: bool) -> list[Finding]:
+def keep_record(request: PublishRequest, beside: Path) -> list[Finding]:
     """A package index has no place for a signature, or for the files that it covers."""
-    folder = beside / _RECORD_FOLDER
-    for old in () if dry_run else folder.glob(f"{glob.escape(evidence_prefix(publication.name))}*"):
-        old.unlink()
-    for asset in () if dry_run else (*publication.attachments, notes_asset(publication)):
-        if asset not in publication.archives:
-            write_atomically(folder / asset.name, asset.path.read_bytes(), durable=True)
+    folder, publication = beside / _RECORD_FOLDER, request.publication
+    assets = [
+        a for a in (notes_asset(publication), *publication.attachments) if a not in publication.archives
+    ]
+    if not request.dry_run:
+        with changing(folder, request.progress):
+            for old in folder.glob(f"{glob.escape(evidence_prefix(publication.name))}*"):
+                old.unlink()
+            for asset in assets:
+                write_if_different(folder / asset.name, asset.path.read_bytes())
     message = f"an index takes only wheels, so the signed checksums go to {display_path(folder)}"
     return [Finding("signature-kept", "note", message, "put them where your users can fetch them")]
 

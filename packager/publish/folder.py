@@ -11,7 +11,6 @@ from packager.evidence.files import signature_path
 from packager.files import (
     CHUNK_BYTES,
     display_path,
-    holding_folder,
     read_text,
     replacing,
     require_room_for_folder,
@@ -19,8 +18,9 @@ from packager.files import (
     undone_on_failure,
 )
 from packager.plugins import hookimpl
+from packager.publish.folder_files import changing, read_back
 from packager.publish.folder_history import earlier_zips, root_of
-from packager.publish.folder_yanks import inherit_yank, yank_in_folder, yanked_wheels
+from packager.publish.folder_yanks import inherit_yank, marks_for_new_zips, yank_in_folder, yanked_wheels
 from packager.publish.publication import (
     Asset,
     Publication,
@@ -59,9 +59,9 @@ def _extras(publication: Publication) -> Iterator[Asset]:
 def _publish(request: PublishRequest) -> list[Upload]:
     root, publication = root_of(request.location), request.publication
     assets = [publication.archive, *publication.attachments, *_extras(publication)]
-    for folder in (folders := sorted({(root / asset.name).parent for asset in assets})):
+    for folder in sorted({(root / asset.name).parent for asset in assets}):
         require_room_for_folder(folder)
-    with nullcontext() if request.dry_run else holding_folder(root, request.progress.say):
+    with nullcontext() if request.dry_run else changing(root, request.progress):
         there = [asset for asset in assets if (root / asset.name).exists()]
         names = (asset.name for asset in (*there, *_signed_for(root, publication, assets)))
         record = Record(publication, {*names, *(path.name for path in root.glob("*"))})
@@ -69,15 +69,12 @@ def _publish(request: PublishRequest) -> list[Upload]:
             raise other_bytes_error(taken, display_path(root))
         assets = record.wanted(assets)
         new = [asset for asset in assets if asset not in there or record.replaces(asset)]
-        if not request.dry_run:
-            for folder in (*folders, root / "simple"):
-                # Left by a publish that was killed.
-                for partial in folder.glob(f".{'?' * 16}.partial"):
-                    partial.unlink()
-            if new or not is_listed(root / "simple", (wheel.name for wheel in publication.wheels)):
-                _add(root, new, outdated := record.outdated(assets), publication)
-                if outdated:
-                    request.progress.say(f"Removed what described the earlier files: {listed(outdated)}")
+        is_done = not new and is_listed(root / "simple", (wheel.name for wheel in publication.wheels))
+        if not (request.dry_run or is_done):
+            outdated = record.outdated(assets)
+            _add(root, new, outdated, publication)
+            if outdated:
+                request.progress.say(f"Removed what described the earlier files: {listed(outdated)}")
     state: State = "planned" if request.dry_run else "uploaded"
     return [Upload(asset.name, asset.size, state if asset in new else "present") for asset in assets]
 
@@ -101,7 +98,9 @@ def _add(root: Path, assets: Sequence[Asset], outdated: Sequence[str], publicati
     """No file gets its name until all are written."""
     hashes = {wheel.name: wheel.sha256 for wheel in publication.wheels}
     pages = pages_of(root / "simple", map(project_of, hashes))
-    with undone_on_failure([*(root / name for name in (*outdated, *(a.name for a in assets))), *pages]):
+    files = [root / name for name in (*outdated, *(asset.name for asset in assets))]
+    with undone_on_failure([*marks_for_new_zips(root, publication), *files, *pages]):
+        yanked = inherit_yank(root, publication)
         with ExitStack() as staged:
             # The first is named last. Until the zips, or else the signature, are there, it starts over.
             for asset in sorted(assets, key=lambda a: (not a.is_fixed, not a.name.endswith("SUMS.sig"))):
@@ -111,6 +110,7 @@ def _add(root: Path, assets: Sequence[Asset], outdated: Sequence[str], publicati
                 stream.flush()
             for name in outdated:
                 (root / name).unlink()
+        for asset in assets:
+            read_back(root / asset.name, asset)
         # The pages come last, so that they never link to a file that is not there.
-        update_index(root / "simple", hashes)
-        inherit_yank(root, publication, [asset.name for asset in assets])
+        update_index(root / "simple", hashes, yanked)

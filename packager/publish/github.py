@@ -1,8 +1,8 @@
 """`github:OWNER/REPO`: a draft release that becomes public once its assets have been checked."""
 
 import os
-import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -10,11 +10,11 @@ from packager.audit.wording import listed
 from packager.errors import CheckError, InputError, MachineError
 from packager.files import read_chunks
 from packager.plugins import hookimpl
+from packager.publish.github_history import NOTES_BLOCK, earlier_zips
 from packager.publish.github_releases import (
     Releases,
     blaming_workflows,
     check_repository,
-    earlier_zips,
     is_commit,
     releases_of,
     yank_release,
@@ -34,7 +34,6 @@ MAX_ASSET_BYTES = (1 << 31) - 1
 
 _MAX_NOTES_CHARACTERS = 125_000
 _MOST_ASSETS = 1000
-_NOTES_BLOCK = re.compile(r"<!-- start packager (\S+) -->.*?(?:<!-- end packager \1 -->|\Z)", re.DOTALL)
 
 
 @hookimpl
@@ -77,13 +76,14 @@ def _publish(request: PublishRequest) -> list[Upload]:
         *(_extras(publication) if publication.is_signed else ()),
         *publication.attachments,
     ]
-    if request.dry_run:
+    from packager.publish.github_api import given_token, with_retries
+
+    if request.dry_run and not given_token():
         return [Upload(asset.name, asset.size, "planned") for asset in assets]
-
-    from packager.publish.github_api import with_retries
-
     with releases_of(request.location, request.progress) as releases:
         release = _Release(releases, request, assets)
+        if request.dry_run:
+            return with_retries(release.planned, request.progress)
         try:
             assets = with_retries(release.bring_up_to_date, request.progress)
         except BaseException:
@@ -91,6 +91,25 @@ def _publish(request: PublishRequest) -> list[Upload]:
                 release.withdraw()
             raise
     return [Upload(a.name, a.size, "uploaded" if a.name in release.uploaded else "present") for a in assets]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How a release differs from what it should be."""
+
+    assets: list[Asset]
+    """All of ours that it is to have."""
+    due: list[Asset]
+    stale: dict[str, Any]
+    """GitHub's assets to delete, in order and by name."""
+    whole: set[str]
+    """The names of those that it has."""
+    body: str | None
+    """None if it is public, and its text is right."""
+
+    @property
+    def is_done(self) -> bool:
+        return not self.due and not self.stale and self.body is None
 
 
 class _Release:
@@ -101,13 +120,37 @@ class _Release:
         self._tag = f"v{request.publication.version}"
         self._label = f"the release {self._tag} of {request.location}"
         self.uploaded: set[str] = set()
+        self._digests: dict[int, str] = {}
+        self._created: Any = None
+        """The list may be slow to show it, and it must not be created twice."""
         self._exposed: set[str] = set()
         """The assets that this run began to add to a release that was already public."""
 
+    def planned(self) -> list[Upload]:
+        plan = self._plan(self._find())
+        return [Upload(a.name, a.size, "planned" if a in plan.due else "present") for a in plan.assets]
+
     def bring_up_to_date(self) -> list[Asset]:
         """Returns those that it then has."""
-        publication, release = self._request.publication, self._find() or self._create()
-        is_draft, there = release["draft"], self._assets_of(release)
+        from packager.publish.github_api import PassingError
+
+        release = self._find() or self._created
+        if not release:
+            release = self._created = self._create()
+        plan = self._plan(release)
+        if not plan.is_done:
+            self._carry_out(release, plan)
+            release = self._find()
+            if not self._plan(release).is_done:
+                raise PassingError(f"GitHub accepted every request, but {self._label} does not show them all")
+        self._request.progress.say(f"The release is at {release['html_url']}")
+        return plan.assets
+
+    def _plan(self, release: Any) -> _Plan:
+        """`release` is None if there is none yet."""
+        publication, there = self._request.publication, self._assets_of(release) if release else {}
+        release = release or {"draft": True}
+        is_draft = release["draft"]
         whole = {name: remote for name, remote in there.items() if remote["state"] == "uploaded"}
         # Nobody has seen a draft's assets.
         record = Record(
@@ -128,19 +171,24 @@ class _Release:
         body = self._with_notes(release.get("body") or "", replace=is_draft)
         _check_room(body, len({*there, *(asset.name for asset in due)}))
         # The old record goes first, and its signature first of all, or a later try would take it for whole.
-        for name in (*record.outdated(assets), *(a.name for a in reversed(due) if a.name in there)):
-            self._delete(there[name])
+        stale = (*record.outdated(assets), *(a.name for a in reversed(due) if a.name in there))
+        has_notes = not is_draft and body == release.get("body")
+        return _Plan(
+            assets, due, {name: there[name] for name in stale}, set(whole), None if has_notes else body
+        )
+
+    def _carry_out(self, release: Any, plan: _Plan) -> None:
+        for name, remote in plan.stale.items():
+            self._delete(remote)
             self._request.progress.say(f"Removed the earlier {name}")
-        for asset in due:
-            if not is_draft and asset.name not in whole:
+        for asset in plan.due:
+            if not release["draft"] and asset.name not in plan.whole:
                 self._exposed.add(asset.name)
             self._upload(release["upload_url"], asset)
-        if is_draft or body != release.get("body"):
-            release = self._releases.update(
-                release, body=body, **(self._going_public(release) if is_draft else {})
+        if plan.body is not None:
+            self._releases.update(
+                release, body=plan.body, **(self._going_public(release) if release["draft"] else {})
             )
-        self._request.progress.say(f"The release is at {release['html_url']}")
-        return assets
 
     def withdraw(self) -> None:
         """Part of a set must not stay in public. A draft hides it, and keeps it for the next try."""
@@ -153,8 +201,7 @@ class _Release:
             self._request.progress.say(f"Part of the set may still be in {self._tag}: {error.message}")
 
     def _find(self) -> Any:
-        same_tag = [release for release in self._releases.all() if release["tag_name"] == self._tag]
-        return min(same_tag, key=lambda release: (release["draft"], release["id"]), default=None)
+        return self._releases.tagged(self._tag)
 
     def _assets_of(self, release: Any) -> dict[str, Any]:
         """GitHub may have rewritten a name, which the label keeps. A person's label is not a name."""
@@ -211,10 +258,10 @@ class _Release:
         if remote["size"] != asset.size:
             return False
         # Older assets and Enterprise servers give no digest.
-        url = self._releases.asset_url(remote)
-        return bool(
-            (remote.get("digest") or f"sha256:{self._api.download_hash(url)}") == f"sha256:{asset.sha256}"
-        )
+        if remote["id"] not in self._digests:
+            url = self._releases.asset_url(remote)
+            self._digests[remote["id"]] = remote.get("digest") or f"sha256:{self._api.download_hash(url)}"
+        return self._digests[remote["id"]] == f"sha256:{asset.sha256}"
 
     def _delete(self, remote: Any) -> None:
         self._api.call("DELETE", self._releases.asset_url(remote))
@@ -223,7 +270,7 @@ class _Release:
         """People's own text, and the notes of the version's other archives, stay."""
         publication = self._request.publication
         names = [quote(archive.name) for archive in publication.archives]
-        blocks = list(_NOTES_BLOCK.finditer(body))
+        blocks = list(NOTES_BLOCK.finditer(body))
         # Notes without these are of a zip that was withdrawn, of part of the set, or of an unsigned one.
         marks = [
             *(archive.sha256 for archive in publication.archives),

@@ -37,6 +37,10 @@ class RefusedError(MachineError):
     """403 or 404, either of which GitHub gives to a token that lacks a permission."""
 
 
+class ListCutError(MachineError):
+    """GitHub lists only the newest thousand releases, though its last page still links to a next one."""
+
+
 def with_retries(work: Callable[[], _Result], progress: Progress) -> _Result:
     """`work` must look at what GitHub has before it changes anything."""
     waits = iter(_WAITS)
@@ -113,6 +117,8 @@ class GitHubApi:
         message = (
             f"GitHub answered {response.status_code} to {method} {response.url.path}: {response.text[:300]}"
         )
+        if response.status_code == 422 and "only the first" in response.text.lower():
+            raise ListCutError(message)
         # A name that is taken is left over from a request whose answer was lost.
         may_pass = response.is_server_error or "already_exists" in response.text
         kind = (
@@ -157,8 +163,12 @@ class GitHubApi:
         return text.replace(self._token, "***")
 
 
+def given_token() -> str:
+    return (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+
+
 def _token() -> str:
-    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    token = given_token()
     if not re.fullmatch(r"[!-~]+", token):
         problem = "holds a space or an odd character" if token else "is not set"
         raise InputError(

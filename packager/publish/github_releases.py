@@ -1,11 +1,10 @@
 """A repository's releases: which there are, which is the latest, and which are yanked."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -13,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from packager.errors import InputError, MachineError
 from packager.progress import Progress
-from packager.publish.publication import Earlier, Mark, PublishRequest, YankRequest
+from packager.publish.publication import Mark, YankRequest
 from packager.report.markdown import markdown_text
 from packager.sources.network import http_client
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from packager.publish.github_api import GitHubApi
 
 _TIMEOUT = 300
+_MOST_LISTED = 1000
 _YANKED_TITLE = re.compile(r"\s*[(\[]?\byanked\b[)\]]?", re.IGNORECASE)
 _BANNER = re.compile(r"<!-- start yanked (release|prerelease) -->.*?<!-- end yanked -->\s*", re.DOTALL)
 
@@ -29,10 +29,38 @@ class Releases:
     def __init__(self, api: "GitHubApi", repository: str) -> None:
         self.api, self.repository = api, repository
         self.url = f"{api.root}/repos/{repository}/releases"
+        self._git = f"{api.root}/repos/{repository}/git"
+        self.is_cut = False
+        """Whether there may be older releases than `all` gave."""
 
     def all(self) -> list[Any]:
-        """Looking a release up by its tag would miss drafts."""
-        return list(self.api.pages(self.url))
+        """Newest first, and with the drafts."""
+        from packager.publish.github_api import ListCutError
+
+        found: list[Any] = []
+        self.is_cut = True
+        with suppress(ListCutError):
+            for release in islice(self.api.pages(self.url), _MOST_LISTED):
+                found.append(release)
+            self.is_cut = len(found) == _MOST_LISTED
+        return found
+
+    def tagged(self, tag: str) -> Any:
+        """A public release before a draft. None if there is neither."""
+        same = [release for release in self.all() if release["tag_name"] == tag]
+        if self.is_cut and (older := self.public(tag)):
+            same.append(older)
+        return min(same, key=lambda release: (release["draft"], release["id"]), default=None)
+
+    def public(self, tag: str) -> Any:
+        return self._if_there(f"{self.url}/tags/{quote(tag)}")
+
+    def unlisted_tags(self, listed: list[Any]) -> list[str]:
+        """Those that are versions, and whose releases may be past the list's end. The highest is first."""
+        refs = self._if_there(f"{self._git}/matching-refs/tags/") if self.is_cut else None
+        tags = {ref["ref"].removeprefix("refs/tags/") for ref in refs or ()}
+        tags -= {release["tag_name"] for release in listed}
+        return sorted((tag for tag in tags if version_in(tag)), key=Version, reverse=True)
 
     def assets(self, release: Any) -> list[Any]:
         return list(self.api.pages(f"{self.url}/{release['id']}/assets"))
@@ -41,13 +69,14 @@ class Releases:
         return f"{self.url}/assets/{asset['id']}"
 
     def has_tag(self, tag: str) -> bool:
+        return bool(self._if_there(f"{self._git}/ref/tags/{quote(tag)}"))
+
+    def _if_there(self, url: str) -> Any:
         from packager.publish.github_api import RefusedError
 
         with suppress(RefusedError):
-            return bool(
-                self.api.call("GET", f"{self.api.root}/repos/{self.repository}/git/ref/tags/{quote(tag)}")
-            )
-        return False
+            return self.api.call("GET", url)
+        return None
 
     def update(self, release: Any, **fields: object) -> Any:
         """GitHub makes whatever it is told about the latest release, unless it is told not to."""
@@ -100,8 +129,12 @@ def is_commit(target: str | None) -> bool:
 
 
 def version_of(release: Any) -> Version | None:
+    return version_in(release["tag_name"])
+
+
+def version_in(tag: str) -> Version | None:
     with suppress(InvalidVersion):
-        return Version(release["tag_name"])
+        return Version(tag)
     return None
 
 
@@ -116,45 +149,6 @@ def latest_of(releases: list[Any]) -> Any:
     return versions[max(versions)] if versions else None
 
 
-def earlier_zips(request: PublishRequest) -> list[Earlier] | None:
-    """A dry run needs no token and no network."""
-    check_repository(request.location)
-    if request.dry_run:
-        return None
-    from packager.publish.github_api import with_retries
-
-    def listed(releases: Releases) -> Iterator[Earlier]:
-        for release in releases.all():
-            if (version := version_of(release)) and not release["draft"]:
-                assets = release.get("assets", ())
-                names = {asset["name"]: asset for asset in assets if asset["state"] == "uploaded"}
-                for name in (name for name in names if name.endswith(".zip")):
-                    sbom = names.get(f"{name.removesuffix('.zip')}.cdx.json")
-                    fetch, read = (
-                        partial(_fetch, request, names[name]),
-                        sbom and partial(_read, request, sbom),
-                    )
-                    yield Earlier(name, version, fetch, is_yanked(release), read)
-
-    with releases_of(request.location, request.progress) as releases:
-        return with_retries(lambda: list(listed(releases)), request.progress)
-
-
-def _fetch(request: PublishRequest, asset: Any, folder: Path) -> Path:
-    from packager.publish.github_api import with_retries
-
-    path = folder / Path(asset["name"]).name
-    request.progress.say(f"Downloading {path.name}")
-    with releases_of(request.location, request.progress) as releases:
-        with_retries(partial(releases.api.download, releases.asset_url(asset), path), request.progress)
-    return path
-
-
-def _read(request: PublishRequest, asset: Any) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="packager-sbom-") as folder:
-        return _fetch(request, asset, Path(folder)).read_bytes()
-
-
 def yank_release(request: YankRequest) -> list[Mark]:
     """As a pre-release it cannot be the latest. Immutable releases allow all of this too."""
     from packager.publish.github_api import with_retries
@@ -162,14 +156,32 @@ def yank_release(request: YankRequest) -> list[Mark]:
     if request.project or request.archives:
         raise InputError("GitHub marks only a whole release", f"give its version alone: {request.version}")
     with releases_of(request.location, request.progress) as releases:
-        public = [one for one in with_retries(releases.all, request.progress) if not one["draft"]]
-        if not (release := next((one for one in public if version_of(one) == request.version), None)):
+        if not (
+            release := with_retries(partial(_public_release, releases, request.version), request.progress)
+        ):
             raise InputError(f"{request.location} has no public release v{request.version}")
         fields = _marked(release, request.reason)
-        is_same = all((release.get(key) or None) == (value or None) for key, value in fields.items())
+        is_same = _has(release, fields)
         if not request.dry_run:
             with_retries(partial(_mark, releases, release, {} if is_same else fields), request.progress)
     return [Mark(release["tag_name"], "unchanged" if is_same else "yanked" if request.reason else "restored")]
+
+
+def _public_release(releases: Releases, version: Version) -> Any:
+    listed = releases.all()
+    found = [one for one in listed if not one["draft"] and version_of(one) == version]
+    if not found and releases.is_cut:
+        tags = [f"v{version}", *(tag for tag in releases.unlisted_tags(listed) if Version(tag) == version)]
+        found = list(filter(None, map(releases.public, tags)))
+    # 1.0 and 1.0.0 are one version, and may be two releases.
+    return min(found, key=lambda one: str(version_of(one)) != str(version), default=None)
+
+
+def _has(release: Any, fields: dict[str, object]) -> bool:
+    """GitHub may trim the ends of a text."""
+    return all(
+        str(release.get(key) or "").strip() == str(value or "").strip() for key, value in fields.items()
+    )
 
 
 def _marked(release: Any, reason: str | None) -> dict[str, object]:
@@ -187,6 +199,9 @@ def _marked(release: Any, reason: str | None) -> dict[str, object]:
 def _mark(releases: Releases, release: Any, fields: dict[str, object]) -> None:
     if fields:
         releases.update(release, **fields)
+        if not _has(releases.tagged(release["tag_name"]) or {}, fields):
+            message = f"GitHub accepted the change to {release['tag_name']}, but does not show it"
+            raise MachineError(message, "check GITHUB_API_URL and any proxy, and run this again")
     # Left alone, GitHub would choose the next one by its date.
     if (latest := latest_of(releases.all())) and latest["id"] != release["id"]:
         try:

@@ -1,8 +1,9 @@
 """`index:URL`, `pypi:` and `testpypi:`: the release's own wheels, on a package index."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,11 @@ from packager.audit.wording import listed
 from packager.errors import InputError, MachineError
 from packager.findings import Finding
 from packager.plugins import hookimpl
+from packager.progress import Progress
 from packager.publish.index_pages import Link
 from packager.publish.index_rules import PYPI_DAYS_OPEN, PYPI_LIMIT, refusals_of
 from packager.publish.ownership import wheels_in
-from packager.publish.previous import standing
+from packager.publish.previous import installable, superseded_link
 from packager.publish.publication import (
     Asset,
     Earlier,
@@ -35,14 +37,16 @@ from packager.publish.publication import (
 from packager.publish.upload_order import in_upload_order
 from packager.wheelfile.metadata import read_headers, wheel_metadata
 from packager.wheelfile.names import WheelName, required_name
-from packager.wheelfile.platforms import installs_on
 
 if TYPE_CHECKING:
     from packager.publish.index_client import Index
 
 # A plugin may have had one of these names first.
 YIELDS_TO_PLUGINS = True
-_UPLOAD_KEY = "if it is yours to upload, add `upload = true` to its [[wheels]] table"
+# Seconds between looks for a new file. PyPI's pages come through a cache, which takes a while to empty.
+_WAITS = (1, 2, 4, 8)
+_WAITS_FOR_PYPI = (*_WAITS, 15, 30, 60)
+_GIVE_LISTING = "end --to with #simple=URL, the URL that pip uses"
 
 
 @hookimpl
@@ -70,11 +74,8 @@ def _refusals(name: str, request: PublishRequest) -> list[Finding]:
     """The index is asked only once the wheels themselves are in order."""
     index, publication = _open(name, request.location), request.publication
     if not publication.wheels:
-        return [
-            Finding(
-                "upload-refused", "error", "every wheel is someone else's, adopted unchanged", _UPLOAD_KEY
-            )
-        ]
+        hint = "if one is yours to upload, pass --upload NAME"
+        return [Finding("upload-refused", "error", "every wheel is someone else's, adopted unchanged", hint)]
     limit = index.limit or (PYPI_LIMIT if index.is_warehouse else None)
     refused = [
         _refused(wheel, *refusal)
@@ -90,17 +91,24 @@ def _refused(wheel: Asset, fault: str, hint: str) -> Finding:
     )
 
 
+def _projects_of(publication: Publication) -> list[str]:
+    wheels = (*publication.wheels, *publication.withheld)
+    return list(dict.fromkeys(WheelName.of(wheel.name).project for wheel in wheels))
+
+
 def _against_listing(index: "Index", publication: Publication) -> Iterator[Finding]:
-    if index.links(WheelName.of(publication.wheels[0].name).project) is None:
-        message = f"{index.url} has no listing at simple/, so only the index can refuse other bytes"
-        yield Finding(
-            "index-unlisted", "warning", message, "add #simple=URL to --to, with the URL that pip uses"
+    if not index.find_listing(_projects_of(publication)):
+        message = (
+            f"{index.url} shows no listing, and no page for any of these projects\n"
+            "so nothing says that it does not have this version already, with other bytes"
         )
-        return
+        yield Finding("index-unlisted", "error", message, _GIVE_LISTING)
+    if index.needs_trusted_publishing:
+        yield from _new_projects(index, publication)
     opened = datetime.now(UTC) - timedelta(days=PYPI_DAYS_OPEN)
     for wheel in publication.wheels:
         name = WheelName.of(wheel.name)
-        same = [link for link in index.links(name.project) or () if link.version == name.parsed_version]
+        same = [link for link in index.links(name.project) if link.version == name.parsed_version]
         is_closed = index.is_warehouse and any(
             k.uploaded and k.uploaded.astimezone(UTC) < opened for k in same
         )
@@ -114,67 +122,91 @@ def _against_listing(index: "Index", publication: Publication) -> Iterator[Findi
             yield Finding("wheel-yanked", "warning", message, "if it is sound, lift the mark at the index")
     for wheel in publication.withheld:
         if _hash_there(index, wheel) != wheel.sha256:
+            project = WheelName.of(wheel.name).project
             message = (
-                "this adopted wheel is not uploaded, and the index lacks it, so users may get another build"
+                f"the index lacks the adopted {wheel.name}, so users may get a build that was not verified"
             )
-            hint = f"{_UPLOAD_KEY}; `upload = false` says that they get it elsewhere"
-            yield Finding("wheel-withheld", "warning", message, hint, path=wheel.name)
+            hint = f"if it is yours to upload, pass --upload {project}"
+            yield Finding("wheel-withheld", "error", message, hint, project)
+
+
+def _new_projects(index: "Index", publication: Publication) -> Iterator[Finding]:
+    """Warehouse lets a workflow have one pending publisher, and that creates one project."""
+    projects = sorted({WheelName.of(wheel.name).project for wheel in publication.wheels})
+    new = [project for project in projects if index.page(project) is None]
+    if len(new) > 1:
+        message = (
+            f"{listed(new)} are new to the index, and there is no API token\n"
+            "trusted publishing creates one project for a workflow, so the upload would stop halfway"
+        )
+        hint = "set TWINE_PASSWORD to an API token for this first release"
+        yield Finding("projects-new", "error", message, hint)
 
 
 def _publish(name: str, request: PublishRequest) -> list[Upload]:
     index, wheels = _open(name, request.location), in_upload_order(request.publication.wheels)
+    index.find_listing(_projects_of(request.publication))
     there = {wheel: _hash_there(index, wheel) for wheel in wheels}
     if taken := [wheel.name for wheel, sha256 in there.items() if sha256 not in (None, wheel.sha256)]:
         raise other_bytes_error(taken, index.url)
-    for wheel in (wheel for wheel in wheels if not there[wheel] and not request.dry_run):
+    due = [] if request.dry_run else [wheel for wheel in wheels if not there[wheel]]
+    unseen = []
+    for wheel in due:
         request.progress.say(f"Uploading {wheel.name} to {index.url}")
-        _upload(index, wheel)
+        if not _upload(index, wheel, request.progress):
+            unseen.append(wheel.name)
+    if unseen:
+        message = f"{index.url} accepted {listed(unseen)}, but has no listing that shows whether it kept them"
+        raise MachineError(message, f"{_GIVE_LISTING}, and publish again")
     state: State = "planned" if request.dry_run else "uploaded"
     return [Upload(wheel.name, wheel.size, "present" if there[wheel] else state) for wheel in wheels]
 
 
-def _upload(index: "Index", wheel: Asset) -> None:
-    """The listing has the last word: an answer may be lost, and a repeated upload refused."""
-    refusal, sha256 = index.upload(wheel), None
-    with suppress(MachineError):
-        sha256 = _hash_there(index, wheel)
-    if sha256 not in (None, wheel.sha256):
-        raise other_bytes_error([wheel.name], index.url)
-    if refusal and not sha256:
-        hint = "no wheel that requires it was sent; once that is mended, publish again for the rest"
+def _upload(index: "Index", wheel: Asset, progress: Progress) -> bool:
+    """The listing has the last word, whatever the answer was. False if the index has none."""
+    refusal = index.upload(wheel)
+    projects, sha256 = [WheelName.of(wheel.name).project], None
+    waits = () if refusal else _WAITS_FOR_PYPI if index.is_pypi else _WAITS
+    for wait in (0, *waits):
+        if wait:
+            progress.say(f"{wheel.name} is not listed yet; looking again in {wait} s")
+            time.sleep(wait)
+        # After a refusal, that is what the user needs to see.
+        with suppress(MachineError) if refusal else nullcontext():
+            sha256 = _hash_there(index, wheel) if index.find_listing(projects) else None
+        if sha256 == wheel.sha256:
+            return True
+        if sha256:
+            raise other_bytes_error([wheel.name], index.url)
+    hint = "no wheel that requires it was sent; once that is mended, publish again for the rest"
+    if refusal:
         raise MachineError(f"{index.url} did not take {wheel.name}: {refusal}", hint)
+    if index.find_listing(projects):
+        message = f"{index.url} answered as if it took {wheel.name}, but does not list it"
+        raise MachineError(message, f"check the URL, and any proxy or sign-in page before it\n{hint}")
+    return False
 
 
 def _hash_there(index: "Index", wheel: Asset) -> str | None:
-    for link in index.links(WheelName.of(wheel.name).project) or ():
+    for link in index.links(WheelName.of(wheel.name).project):
         if link.filename.lower() == wheel.name.lower():
             return link.sha256 or index.download(link, wheel.path.with_name("listed"))
     return None
 
 
-def _earlier(name: str, request: PublishRequest) -> list[Earlier] | None:
+def _earlier(name: str, request: PublishRequest) -> list[Earlier]:
     """Of each project, the wheel that this zip's users have now."""
     index, publication, chosen = _open(name, request.location), request.publication, []
-    for wheel in map(WheelName.of, (wheel.name for wheel in publication.wheels)):
-        if (links := index.links(wheel.project)) is None:
-            return None
-        new = Version(wheel.version)
-        older = {
-            standing(link.version, link.yanked is not None, new): link
-            for link in _installable(links, publication)
-            if link.version and (link.version == new or Version(link.version.public) < Version(new.public))
-        }
-        chosen += [older[max(older)]] if older else []
+    index.find_listing(_projects_of(publication))
+    for wheel in publication.wheels:
+        wheel_name = WheelName.of(wheel.name)
+        if link := superseded_link(index.links(wheel_name.project), wheel_name, publication):
+            chosen.append(link)
     ours = {wheel.name for wheel in publication.wheels}
     if not (others := [link for link in chosen if link.filename not in ours]):
         return []
     label = listed(link.filename for link in others)
     return [Earlier(label, Version(publication.version), partial(_download, index, publication, chosen))]
-
-
-def _installable(links: Iterable[Link], publication: Publication) -> Iterator[Link]:
-    wheels = (link for link in links if link.filename.endswith(".whl"))
-    return (link for link in wheels if installs_on(link.filename, publication.python, publication.platform))
 
 
 def _download(index: "Index", publication: Publication, chosen: Sequence[Link], folder: Path) -> Path:
@@ -187,7 +219,7 @@ def _download(index: "Index", publication: Publication, chosen: Sequence[Link], 
             project = canonicalize_name(required_name(text))
             if project not in seen and re.search(rf"==\s*{re.escape(str(link.version))}(?![\w.+])", text):
                 seen.add(project)
-                found = _installable(index.links(project) or (), publication)
+                found = installable(index.links(project), publication)
                 links += [one for one in found if one.version == link.version][:1]
     return folder
 

@@ -6,10 +6,10 @@ import html
 import io
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
@@ -28,6 +28,8 @@ from packager.recipe.values import parse_size
 from packager.sources.download import shown_url
 
 _TIMEOUT = 60
+# An index checks a whole wheel before it answers.
+_BYTES_CHECKED_IN_A_SECOND = 2 << 20
 _MOST_REDIRECTS = 5
 _CREDENTIALS = "set TWINE_USERNAME and TWINE_PASSWORD, or put them into ~/.pypirc or your keyring"
 _ON_PYPI = "set TWINE_PASSWORD to an API token; for trusted publishing, give the job `id-token: write`"
@@ -51,6 +53,7 @@ class Index:
         if "#" in address or not re.match("https?://[^#]+$", self._given_listing or "http://none"):
             hint = "the options are #limit=SIZE and #simple=https://...; in a password, write # as %23"
             raise InputError("what follows a # in this destination is no option of an index", hint)
+        self._listing: str | None = None
         self._quiet = self._settings(may_ask=False)
         self.url = shown_url(str(self._quiet.repository_config["repository"]))
         self.is_warehouse = bool(name) or self.url.rstrip("/").endswith("/legacy")
@@ -60,12 +63,31 @@ class Index:
         """Where a Warehouse has its pages."""
         return self.url.replace("//upload.", "//", 1).rstrip("/").removesuffix("/legacy")
 
-    def links(self, project: str) -> list[Link] | None:
-        """None if the index shows nobody what it has."""
+    @property
+    def is_pypi(self) -> bool:
+        return self._quiet.auth.is_pypi()
+
+    @property
+    def needs_trusted_publishing(self) -> bool:
+        """Whether there is no token, and nobody to ask for one. Asking twine itself would mint one."""
+        auth = self._quiet.auth
+        if not self.is_pypi or auth.input.password or auth.config.get("password"):
+            return False
+        return not (_has_terminal() or auth.get_password_from_keyring())
+
+    def find_listing(self, projects: Sequence[str]) -> bool:
+        """Some indexes have no front page, so any of these projects' pages also shows where it is."""
         if not self._listing:
+            self._listing = self._search_listing(projects)
+        return bool(self._listing)
+
+    def links(self, project: str) -> list[Link]:
+        return self.page(project) or []
+
+    def page(self, project: str) -> list[Link] | None:
+        """None if the index has no such project, or `find_listing` found nothing."""
+        if not self._listing or not (response := self._get(f"{self._listing}{project}/")):
             return None
-        if not (response := self._get(f"{self._listing}{project}/")):
-            return []
         with self._failures("read"), response:
             data = response.raw.read(MAX_PAGE_BYTES + 1, decode_content=True)
         if len(data) > MAX_PAGE_BYTES:
@@ -96,8 +118,14 @@ class Index:
             if settings.username and settings.password:
                 # A token from trusted publishing lasts 15 minutes, and this renews it.
                 repository.session.auth = settings.auth.authenticator
-            with repository.session:
-                response = repository.upload(PackageFile.from_filename(str(wheel.path), None))
+            # twine sets no time limit.
+            limit = _TIMEOUT + wheel.size // _BYTES_CHECKED_IN_A_SECOND
+            repository.session.post = partial(repository.session.post, timeout=limit)  # type: ignore[method-assign]
+            try:
+                with repository.session:
+                    response = repository.upload(PackageFile.from_filename(str(wheel.path), None))
+            except requests.ReadTimeout:
+                return f"it gave no answer in {limit} s"
         if 200 <= response.status_code < 300:
             return None
         text = html.unescape(re.sub(r"(?is)<(head|style)\b.*?</\1>|<[^>]*>", " ", response.text))
@@ -108,12 +136,12 @@ class Index:
 
     @property
     def _credentials_hint(self) -> str:
-        return _ON_PYPI if self._quiet.auth.is_pypi() else _CREDENTIALS
+        return _ON_PYPI if self.is_pypi else _CREDENTIALS
 
     @cached_property
     def _asking(self) -> Settings:
         """An index other than PyPI may need no credentials, which twine cannot express."""
-        settings = self._settings(may_ask=bool(sys.stdin) and sys.stdin.isatty())
+        settings = self._settings(may_ask=_has_terminal())
         with self._failures("log in to"), redirect_stdout(sys.stderr):
             try:
                 settings.create_repository().close()
@@ -133,18 +161,16 @@ class Index:
                 session.auth = (settings.username, settings.password)
         return session
 
-    @cached_property
-    def _listing(self) -> str | None:
-        if not self._given_listing and self._quiet.auth.is_pypi():
+    def _search_listing(self, projects: Sequence[str]) -> str | None:
+        if not self._given_listing and self.is_pypi:
             return f"{self.site}/simple/"
         base = self.site if self.is_warehouse else self.url.rstrip("/")
         given = [self._given_listing.rstrip("/") + "/"] if self._given_listing else []
-        for url in given or (f"{base}/simple/", f"{base}/+simple/"):
-            if response := self._get(url):
-                response.close()
-                return response.url
-        if given:  # It would seem to have no files, and a server may overwrite them.
-            raise InputError(f"there is no listing at {shown_url(given[0])}", "give the URL that pip uses")
+        for page in ("", *(f"{project}/" for project in projects)):
+            for url in given or (f"{base}/simple/", f"{base}/+simple/"):
+                if response := self._get(url + page):
+                    response.close()
+                    return url if page else response.url
         return None
 
     def _get(self, url: str) -> requests.Response | None:
@@ -198,6 +224,10 @@ class Index:
 
 class _Anonymous(Resolver):
     username = password = None
+
+
+def _has_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty()
 
 
 def _anonymous(request: requests.PreparedRequest) -> requests.PreparedRequest:

@@ -1,5 +1,6 @@
 """What a package index would refuse. PyPI's rules are those of Warehouse's upload view."""
 
+import configparser
 import re
 import zipfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from packaging.version import Version
 
 from packager.audit.wording import listed
 from packager.publish.publication import Asset
+from packager.publish.zip_framing import framing_fault
 from packager.recipe.project import RST, rst_fault
 from packager.wheelfile.names import WheelName, wheel_name
 
@@ -24,8 +26,9 @@ _PLATFORMS = re.compile(
 )
 _LONGEST_SUMMARY, _LONGEST_LABEL = 512, 32
 _BOMB_BYTES, _BOMB_RATIO = 64 << 20, 50
-_HAS_DESCRIPTOR = 0x08
 _IN_RECIPE = "correct it in the recipe, and build again"
+_REPACK = "pack it anew with `python -m wheel unpack WHEEL` and `python -m wheel pack FOLDER`; build again"
+_RENAME = "unzip it, rename that folder, and pack it with `python -m wheel pack FOLDER`; build again"
 
 Refusal = tuple[str, str]
 """What is wrong with the wheel, and what to do."""
@@ -85,9 +88,16 @@ def _metadata_faults(metadata: Any) -> Iterator[str]:
 
 
 def _archive_faults(wheel: Asset, metadata: Any) -> Iterator[Refusal]:
+    dist_info = WheelName.of(wheel.name).dist_info
     with zipfile.ZipFile(wheel.path) as archive:
-        members = archive.infolist()
-    names, folder = {member.filename for member in members}, f"{WheelName.of(wheel.name).dist_info}/licenses"
+        members, names = archive.infolist(), set(archive.namelist())
+        scripts = f"{dist_info}/entry_points.txt"
+        if scripts in names and (fault := _entry_points_fault(archive.read(scripts))):
+            yield f"its entry_points.txt {fault}", _IN_RECIPE
+    if absent := [name for name in ("WHEEL", "METADATA", "RECORD") if f"{dist_info}/{name}" not in names]:
+        yield f"it has no {dist_info}/{absent[0]}, spelt just as in its file name", _RENAME
+        return
+    folder = f"{dist_info}/licenses"
     if absent := [name for name in metadata.get("license_files", ()) if f"{folder}/{name}" not in names]:
         yield f"it names the licence file {absent[0]}, which is not in {folder}", _IN_RECIPE
     if (size := sum(member.file_size for member in members)) > max(_BOMB_BYTES, _BOMB_RATIO * wheel.size):
@@ -95,6 +105,19 @@ def _archive_faults(wheel: Asset, metadata: Any) -> Iterator[Refusal]:
             f"it unpacks to {size // wheel.size} times its size, and above {_BOMB_RATIO} it counts as a bomb"
         )
         yield message, "leave out what is mostly empty"
-    if any(m.flag_bits & _HAS_DESCRIPTOR or m.comment or m.compress_type not in (0, 8) for m in members):
-        message = "its zip has data descriptors, comments on members, or a method other than deflate"
-        yield message, "assemble it with a recipe, or pack it again with `packager repair`"
+    if fault := framing_fault(wheel.path):
+        yield f"its zip {fault}", _REPACK
+
+
+def _entry_points_fault(data: bytes) -> str | None:
+    parser = configparser.RawConfigParser(delimiters=("=",))
+    parser.optionxform = str  # type: ignore[assignment,method-assign]
+    try:
+        parser.read_string(data.decode())
+    except (configparser.Error, UnicodeDecodeError):
+        return "is not an INI file in UTF-8"
+    for section in filter(parser.has_section, ("console_scripts", "gui_scripts")):
+        for name in parser[section]:
+            if not re.fullmatch(r"[\w.-]+", name):
+                return f"names a script `{name}`"
+    return None

@@ -2,36 +2,40 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from packager.audit.built import releases_among
+from packager.audit.built import zips_in
+from packager.compare.diff import diff
 from packager.compare.zips import Operand, operands, predecessor
 from packager.errors import InputError, suggest
-from packager.files import display_path
+from packager.files import display_path, sha256_of
 from packager.findings import Finding
+from packager.gpus import is_arch
 from packager.grouping import grouped
 from packager.publish.gate import Gate
 from packager.publish.losses import (
     DROPPED,
     REUSED,
     UNCHECKED,
+    WAIVABLE_REFUSALS,
     Look,
     Loss,
     against_wheels,
     against_zips,
     reused_in,
 )
-from packager.publish.previous import Shelf
+from packager.publish.previous import Shelf, UnreadableError, is_respelled
 from packager.publish.publication import Earlier, Publication, Publisher, PublishRequest
 from packager.publish.waivers import checked_reason, is_for_a_target, narrowest_last, zips_meant
 from packager.recipe.info import ReleaseInfo
+from packager.recipe.targets import known_targets
 from packager.recipe.values import target_key
 
-_BY_HAND = "give the last release's zip with --previous, and the gate compares with that"
+_BY_HAND = "give the last release's zip with --previous"
 
 
 def look_back(
@@ -40,40 +44,69 @@ def look_back(
     parts: Mapping[Publication, ReleaseInfo],
     given: Path | None,
 ) -> list[Look]:
-    """One for each zip. `given` takes the place of what the destination has."""
+    """One for each zip. `given` is compared with as well, and stands for what the destination cannot show."""
     whole = [Operand(part.archive.path, info) for part, info in parts.items()]
-    if given:
-        return _against_given(given, whole, request)
+    olds = _given_zips(given, whole, Version(request.publication.version)) if given else []
     shelf, looks = Shelf(whole[0].path.parent), []
     for new, (part, info) in zip(whole, parts.items(), strict=True):
-        own = replace(request, publication=part)
-        if (found := publisher.earlier(own) if publisher.earlier else None) is None:
-            when = " in a dry run" if request.dry_run and publisher.earlier else ""
-            message = f"`{publisher.name}:` does not say{when} what it already has, so nothing was compared"
-            looks.append(
-                Look(findings=(Finding("previous-unchecked", "note", message, _BY_HAND),), is_blind=True)
-            )
-            continue
+        own, by_hand = replace(request, publication=part), predecessor(new, olds)
+        look = against_zips(new, olds, whole, request.progress) if by_hand else Look()
         try:
-            if publisher.is_index:
-                looks.append(_at_an_index(new, own, found, shelf))
-            else:
-                looks.append(_among_zips(new, info, whole, own, found, shelf))
-        except InputError as error:
-            message = f"an earlier release cannot be read\n{error.message}"
-            looks.append(Look(losses=(Loss(Finding("previous-unchecked", "error", message, _BY_HAND), ()),)))
+            look = look.plus(_at_destination(publisher, own, new, info, whole, shelf, by_hand))
+        except UnreadableError as error:
+            if not (by_hand and _stands_in(by_hand, error)):
+                look = look.plus(_unchecked(error))
+        looks.append(look)
     return looks
 
 
-def _against_given(given: Path, whole: Sequence[Operand], request: PublishRequest) -> list[Look]:
-    # A folder stands for its zip, whose targets count.
-    olds = operands(list(releases_among([given])) or given)
-    if not any(predecessor(new, olds) for new in whole):
+def _at_destination(
+    publisher: Publisher,
+    request: PublishRequest,
+    new: Operand,
+    info: ReleaseInfo,
+    whole: Sequence[Operand],
+    shelf: Shelf,
+    by_hand: Operand | None,
+) -> Look:
+    found = publisher.earlier(request) if publisher.earlier else None
+    if found is None:
+        raise UnreadableError(f"`{publisher.name}:` does not say what it already has")
+    try:
+        if publisher.is_index:
+            return _at_an_index(new, request, list(found), shelf, by_hand)
+        return _among_zips(new, info, whole, request, found, shelf)
+    except InputError as error:
+        raise UnreadableError(error.message) from error
+
+
+def _unchecked(error: UnreadableError) -> Look:
+    message = f"an earlier release cannot be read\n{error}"
+    return Look(
+        losses=(Loss(Finding("previous-unchecked", "error", message, _BY_HAND), ()),), knows_targets=False
+    )
+
+
+def _stands_in(given: Operand, error: UnreadableError) -> bool:
+    return error.version is None or bool(given.info and Version(given.info.version) == error.version)
+
+
+def _given_zips(given: Path, whole: Sequence[Operand], version: Version) -> list[Operand]:
+    # A folder stands for its zips, whose targets count.
+    olds = operands((given.is_dir() and zips_in(given)) or given)
+    pairs = [(old, new) for new in whole if (old := predecessor(new, olds))]
+    if not pairs:
         raise InputError(f"{display_path(given)} is for another system", "give the last release for this one")
-    return [
-        against_zips(new, olds, whole, request.progress) if predecessor(new, olds) else Look()
-        for new in whole
-    ]
+    if not all(_is_earlier(old, new, version) for old, new in pairs):
+        message = f"{display_path(given)} is not a release from before {version}"
+        raise InputError(message, "give --previous the one that users have now")
+    return olds
+
+
+def _is_earlier(old: Operand, new: Operand, version: Version) -> bool:
+    if not old.info:
+        return any(wheel.status in ("changed", "removed") for wheel in diff(old.path, new.path).wheels)
+    return Version(old.info.version) < version or is_respelled(Version(old.info.version), version)
 
 
 def _among_zips(
@@ -85,26 +118,36 @@ def _among_zips(
     shelf: Shelf,
 ) -> Look:
     # Other bytes under one of these names are the publisher's to refuse.
-    themselves = {(Version(info.version), one.path.name) for one in whole}
-    others = [earlier for earlier in found if (earlier.version, earlier.name) not in themselves]
+    themselves = {(str(Version(info.version)), one.path.name) for one in whole}
+    others = [earlier for earlier in found if (str(earlier.version), earlier.name) not in themselves]
     olds = shelf.previous_zips(new.path, info, others)
     look = against_zips(new, olds, whole, request.progress) if olds else Look()
     rivals = (rival for rival in shelf.rivals(new.path, info, others) if rival.path.name != look.previous)
     reused = (loss for rival in rivals for loss in reused_in(new, rival, request.progress))
-    return replace(look, losses=tuple(dict.fromkeys((*look.losses, *reused))))
+    return look.plus(Look(losses=tuple(reused)))
 
 
-def _at_an_index(new: Operand, request: PublishRequest, found: Iterable[Earlier], shelf: Shelf) -> Look:
-    if not (earlier := next(iter(found), None)):
+def _at_an_index(
+    new: Operand, request: PublishRequest, found: Sequence[Earlier], shelf: Shelf, by_hand: Operand | None
+) -> Look:
+    if not found:
+        return Look(knows_targets=bool(by_hand))
+    theirs = shelf.fetched(found[0]).path
+    # The zip that has those very wheels tells more, since it lists its targets.
+    compared = {wheel.sha256 for wheel in by_hand.info.wheels} if by_hand and by_hand.info else set()
+    if theirs.is_dir() and compared.issuperset(map(sha256_of, theirs.glob("*.whl"))):
         return Look()
     with tempfile.TemporaryDirectory(dir=new.path.parent) as ours:
         for wheel in request.publication.wheels:
             shutil.copy(wheel.path, ours)
-        return against_wheels(new, Path(ours), earlier.name, shelf.fetched(earlier).path, request.progress)
+        look = against_wheels(new, Path(ours), found[0].name, theirs, request.progress)
+    return replace(look, knows_targets=False)
 
 
-def with_looks(gate: Gate, looks: Sequence[Look], waivers: Mapping[str, str]) -> Gate:
-    """`waivers` are all that were given: one may be for a target and for its loss."""
+def with_looks(
+    gate: Gate, looks: Sequence[Look], waivers: Mapping[str, str], wheels: Collection[str]
+) -> Gate:
+    """`waivers` are all that were given: one may be for a target and for its loss. `wheels` are projects."""
     accepted: list[dict[Loss, str]] = [{} for _ in looks]
     verdicts, unused = [part.verdict for part in gate.each], []
     for given, reason in narrowest_last(waivers):
@@ -118,7 +161,7 @@ def with_looks(gate: Gate, looks: Sequence[Look], waivers: Mapping[str, str]) ->
         for index, loss in meant:
             accepted[index][loss] = checked_reason(reason, f"the waiver for {word}")
         if not meant and not is_for_a_target(given, verdicts):
-            unused.append(_unused(word, gate, looks))
+            unused.append(_unused(word, gate, looks, wheels))
     parts = [
         replace(part, previous=look.previous, accepted={loss.summary: why for loss, why in waived.items()})
         for part, look, waived in zip(gate.each, looks, accepted, strict=True)
@@ -142,9 +185,12 @@ def _closing(loss: Loss) -> Finding:
     return replace(loss.finding, hint=f'{loss.finding.hint}, or pass --waive {word}="REASON"')
 
 
-def _unused(word: str, gate: Gate, looks: Sequence[Look]) -> Finding:
-    if word not in (DROPPED, REUSED, UNCHECKED) and not any(look.is_blind for look in looks):
-        known = [judged.target.name for part in gate.each for judged in part.verdict.conditions]
-        known += [name for look in looks for loss in look.losses for name in loss.words[:1]]
+def _unused(word: str, gate: Gate, looks: Sequence[Look], wheels: Collection[str]) -> Finding:
+    """What one destination loses, another may never have had. So only an unknown word is a mistake."""
+    known = [judged.target.name for part in gate.each for judged in part.verdict.conditions]
+    known += [name for look in looks for loss in look.losses for name in loss.words[:1]]
+    key = target_key(word)
+    is_known = key in (*WAIVABLE_REFUSALS, DROPPED, REUSED, UNCHECKED, *known_targets()) or is_arch(key)
+    if not is_known and key not in wheels and all(look.knows_targets for look in looks):
         raise InputError(f"`{word}` is not a target of this release", suggest(word, known, "targets"))
     return Finding("waiver-unused", "warning", f"the waiver for {word} matches nothing that was found")

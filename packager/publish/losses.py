@@ -8,13 +8,17 @@ from packager.audit.wording import listed
 from packager.compare.diff import Difference, diff
 from packager.compare.zips import Operand, dropped_zips, predecessor
 from packager.findings import Finding
-from packager.gpus import is_arch
+from packager.gpus import code_for, is_arch
+from packager.grouping import grouped
 from packager.progress import Progress
 from packager.recipe.info import Target
+from packager.recipe.targets import known_targets
 from packager.recipe.values import target_key
 from packager.wheelfile.metadata import read_headers, wheel_metadata
 
 DROPPED, REUSED, UNCHECKED = "target-dropped", "version-reused", "previous-unchecked"
+WAIVABLE_REFUSALS = ("index-unlisted", "projects-new", "wheel-withheld")
+"""A destination's objections that its owner may know better about."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,16 @@ class Look:
     losses: tuple[Loss, ...] = ()
     findings: tuple[Finding, ...] = ()
     """Those that leave the gate open."""
-    is_blind: bool = False
+    knows_targets: bool = True
+    """False if the earlier release's own names for its targets were not to be had."""
+
+    def plus(self, other: "Look") -> "Look":
+        return Look(
+            self.previous or other.previous,
+            tuple(dict.fromkeys((*self.losses, *other.losses))),
+            tuple(dict.fromkeys((*self.findings, *other.findings))),
+            self.knows_targets and other.knows_targets,
+        )
 
 
 def against_zips(new: Operand, olds: Sequence[Operand], whole: Sequence[Operand], progress: Progress) -> Look:
@@ -49,15 +62,25 @@ def against_zips(new: Operand, olds: Sequence[Operand], whole: Sequence[Operand]
     }
     kept = [target for one in twins for target in _targets(one)]
     lost = [gpu for gpu in difference.dropped if gpu not in moved]
-    look = _look(old.path.name, difference, _dropped(old.path.name, promised, kept, lost))
+    unlisted = [gpu for gpu in lost if not any(gpu in target.archs for target in promised)]
+    dropped = (*_dropped(promised, kept, lost), *_lost_code(old.path.name, unlisted, difference))
+    look = _look(old.path.name, difference, dropped)
     return replace(look, findings=(*look.findings, *dropped_zips(olds, whole)))
 
 
 def against_wheels(new: Operand, ours: Path, name: str, old: Path, progress: Progress) -> Look:
     """Bare wheels list no targets, but one that has a wheel for each GPU has an extra for each."""
     difference = _diffed(name, old, ours, progress)
-    promised = {_bare(arch): name for arch in sorted(_gpu_extras(old) - _gpu_extras(ours))}
-    return _look(name, difference, _dropped(name, promised, _targets(new), difference.dropped))
+    extras = sorted(_gpu_extras(old) - _gpu_extras(ours) - set(difference.dropped))
+    promised = {Target(name=arch, label=arch, arch=arch): name for arch in extras}
+    dropped = (*_dropped(promised, _targets(new), ()), *_lost_code(name, difference.dropped, difference))
+    return _look(name, difference, dropped)
+
+
+def waivable_among(refusals: Iterable[Finding]) -> Iterator[Loss]:
+    for finding in refusals:
+        if finding.code in WAIVABLE_REFUSALS:
+            yield Loss(finding, (finding.wheel,) if finding.wheel else ())
 
 
 def reused_in(new: Operand, rival: Operand, progress: Progress) -> Iterator[Loss]:
@@ -85,13 +108,10 @@ def _reused(difference: Difference) -> Iterator[Loss]:
     return (Loss(finding, (finding.wheel or REUSED,)) for finding in errors)
 
 
-def _dropped(
-    name: str, promised: dict[Target, str], kept: Sequence[Target], lost: Sequence[str]
-) -> Iterator[Loss]:
+def _dropped(promised: dict[Target, str], kept: Sequence[Target], lost: Sequence[str]) -> Iterator[Loss]:
     """A target that is no longer listed is no longer verified, whatever code is left for it."""
     words = {word for target in kept for word in (target.name, *target.archs)}
-    unnamed = {_bare(gpu): name for gpu in lost if not any(gpu in target.archs for target in promised)}
-    for target, archive in (promised | unnamed).items():
+    for target, archive in promised.items():
         if gone := [arch for arch in target.archs if arch in lost]:
             fate = "does not run on"
         elif gone := [word for word in target.archs or (target.name,) if word not in words]:
@@ -99,17 +119,27 @@ def _dropped(
         else:
             continue
         gpu = target.label + (f" ({listed(gone)})" if target.archs and gone != [target.label] else "")
-        message = f"this release {fate} {gpu}, which {archive} served"
-        finding = Finding("target-dropped", "error", message, "build for it, and publish that with the rest")
-        yield Loss(finding, (target.name, target_key(target.label), *target.archs))
+        yield _gpu_loss(f"{fate} {gpu}", archive, (target.name, target_key(target.label)), target.archs)
+
+
+def _lost_code(archive: str, lost: Sequence[str], difference: Difference) -> Iterator[Loss]:
+    """One loss for each architecture that was built for, however many other GPUs could run its code."""
+    built = sorted({code for change in difference.coverage for code in change.old or ()})
+    for gpus in grouped((code_for(built, gpu) or gpu, gpu) for gpu in lost).values():
+        yield _gpu_loss(f"does not run on {listed(gpus, 30)}", archive, (), gpus)
+
+
+def _gpu_loss(what: str, archive: str, names: Sequence[str], archs: Sequence[str]) -> Loss:
+    """It answers to every name of its GPUs, so that one waiver does at any destination."""
+    known = (target for target in known_targets().values() if set(target.archs) & set(archs))
+    aliases = (word for target in known for word in (target.name, target_key(target.label)))
+    message = f"this release {what}, which {archive} served"
+    finding = Finding("target-dropped", "error", message, "build for it, and publish that with the rest")
+    return Loss(finding, tuple(dict.fromkeys((*names, *archs, *aliases))))
 
 
 def _targets(operand: Operand) -> Sequence[Target]:
     return operand.info.policy.targets if operand.info else ()
-
-
-def _bare(arch: str) -> Target:
-    return Target(name=arch, label=arch, arch=arch)
 
 
 def _gpu_extras(folder: Path) -> set[str]:

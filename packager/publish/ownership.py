@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
 from packager.assemble.wheels.sbom import SBOM_NAME
-from packager.errors import InputError
+from packager.errors import InputError, suggest
 from packager.recipe.info import ReleaseInfo
 from packager.recipe.strict import parse_stored
 from packager.sources.listing import list_zip_members
 from packager.wheelfile.names import WheelName
+
+SBOM_SUFFIX = ".cdx.json"
 
 _HINT = "restore it as `packager build` wrote it"
 
@@ -38,6 +43,16 @@ def listed_wheels(sbom: bytes, archive: str) -> list[ListedWheel]:
         raise InputError(f"{label} is damaged", _HINT) from error
 
 
+def release_version(sbom: bytes, archive: str) -> Version:
+    label = f"the SBOM of {archive}"
+    try:
+        return Version(
+            parse_stored(sbom.decode(errors="replace"), label, _HINT)["metadata"]["component"]["version"]
+        )
+    except (LookupError, TypeError, InvalidVersion) as error:
+        raise InputError(f"{label} is damaged", _HINT) from error
+
+
 def wheels_in(archive: Path) -> list[ListedWheel]:
     return listed_wheels(sbom_in(archive), archive.name)
 
@@ -45,6 +60,22 @@ def wheels_in(archive: Path) -> list[ListedWheel]:
 def product_of(wheels: Sequence[ListedWheel]) -> set[str]:
     """The projects that tell it from another product: its own or, if it has none, those that it adopts."""
     return {wheel.name.project for wheel in [w for w in wheels if not w.is_adopted] or wheels}
+
+
+def with_uploads(infos: Sequence[ReleaseInfo], names: Sequence[str]) -> list[ReleaseInfo]:
+    """As if the recipe had `upload = true` for these wheels, which would take a new zip and new runs."""
+    known = {canonicalize_name(wheel.name) for info in infos for wheel in info.wheels}
+    for name in names:
+        if canonicalize_name(name) not in known:
+            raise InputError(f"`{name}` is no wheel of this release", suggest(name, known, "wheels"))
+    chosen, changed = set(map(canonicalize_name, names)), []
+    for info in infos:
+        wheels = tuple(
+            wheel.model_copy(update={"upload": True}) if canonicalize_name(wheel.name) in chosen else wheel
+            for wheel in info.wheels
+        )
+        changed.append(info.model_copy(update={"wheels": wheels}))
+    return changed
 
 
 def uploads_of(archive: Path, info: ReleaseInfo) -> dict[str, bool | None]:

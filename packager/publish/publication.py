@@ -101,7 +101,7 @@ class YankRequest:
 class Mark:
     name: str
     state: str
-    """`yanked`, `restored`, `unchanged`, or `shared` with a release that stays."""
+    """`yanked`, `restored`, `unchanged`, `shared` with a release that stays, or `kept` yanked."""
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,15 @@ from packager.publish.contents import described, for_an_index, joined, signed, u
 from packager.publish.delivery import deliver, keep_record, standing_record
 from packager.publish.gate import Gate, decide_all, wheel_collisions
 from packager.publish.look_back import look_back, with_looks
+from packager.publish.losses import WAIVABLE_REFUSALS, Look, waivable_among
+from packager.publish.ownership import with_uploads
 from packager.publish.publication import Asset, Publication, Publisher, PublishRequest, Upload, asset_at
 from packager.publish.publishers import find_publisher
 from packager.publish.testimony import testimony_of
 from packager.publish.waivers import is_for_a_target
 from packager.recipe.info import ReleaseInfo
 from packager.recipe.signers import read_signers
+from packager.wheelfile.names import WheelName
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def publish(
     sign: Path | None = None,
     trust: Path | None = None,
     previous: Path | None = None,
+    upload: Sequence[str] = (),
     progress: Progress = SILENT,
 ) -> PublishResult:
     """The arguments are those of `packager publish`. A closed gate is returned, not raised."""
@@ -64,12 +68,15 @@ def publish(
     if previous and not previous.exists():
         raise InputError(f"there is no release at {previous}", "give the last release's zip, or its folder")
     originals, waivers = open_archives(archive), waivers or {}
+    to_upload = with_uploads(list(originals.values()), upload)
     trusted, signer = read_signers(trust) if trust else (), Signer.of(sign) if sign else None
     with _scratch_folder() as scratch:
         copies, infos = _private_copies(originals, scratch), list(originals.values())
         signers = {copy.sha256: trusted or info.signers for copy, info in copies.items()}
         places = list(evidence or dict.fromkeys(map(default_evidence_folder, originals)))
-        witnesses, tampering = examine(places, folders_beside(*originals) if evidence else [], signers)
+        witnesses, tampering = examine(
+            places, folders_beside(*originals) if evidence else [], signers, signer
+        )
         faults = (
             *audit_paths([copy.path for copy in copies], progress=progress).findings,
             *wheel_collisions({copy.name: info for copy, info in copies.items()}),
@@ -85,21 +92,23 @@ def publish(
 
         parts = unpacked(copies)
         request = PublishRequest(location, joined(parts), dry_run, progress)
-        gate = _met(publisher, request, parts, infos, gate, waivers, previous)
+        offered = list(map(for_an_index, parts, to_upload)) if publisher.is_index else parts
+        gate = _met(publisher, request, offered, infos, gate, waivers, previous)
         if _is_refused(gate) or not (gate.is_open or dry_run):
             return PublishResult(gate, (), "", published=False)
 
-        testimony, remarks = testimony_of(gate, witnesses, list(originals), evidence)
+        testimony, remarks = testimony_of(gate, witnesses, list(originals))
         whole, parts = described(parts, infos, testimony, signer)
         if publisher.is_index:
-            whole = replace(whole, wheels=joined(list(map(for_an_index, parts, infos))).wheels)
+            whole = replace(whole, wheels=joined(offered).wheels)
         if signer:
             whole, parts = signed(
                 whole, parts, publisher, (lambda _: signer.specimen) if dry_run else signer.sign
             )
-        uploads = deliver(publisher, replace(request, publication=whole), parts)
+        request = replace(request, publication=whole)
+        uploads = deliver(publisher, request, parts)
         if signer and publisher.is_index:
-            remarks += keep_record(whole, next(iter(originals)).parent, dry_run)
+            remarks += keep_record(request, next(iter(originals)).parent)
         elif signer or waivers:
             remarks += standing_record(whole, uploads)
     return PublishResult(_with(gate, remarks), uploads, whole.notes, published=not dry_run)
@@ -123,14 +132,16 @@ def _met(
     previous: Path | None,
 ) -> Gate:
     """The gate, once the destination has had its say."""
-    if publisher.is_index:
-        parts = list(map(for_an_index, parts, infos))
-    if publisher.refusals:
-        gate = _with(gate, publisher.refusals(replace(request, publication=joined(parts))))
+    refusals = list(
+        publisher.refusals(replace(request, publication=joined(parts))) if publisher.refusals else ()
+    )
+    gate = _with(gate, (finding for finding in refusals if finding.code not in WAIVABLE_REFUSALS))
     if _is_refused(gate):
         return gate
     looks = look_back(publisher, request, dict(zip(parts, infos, strict=True)), previous)
-    return with_looks(gate, looks, waivers)
+    looks[0] = looks[0].plus(Look(losses=tuple(waivable_among(refusals))))
+    projects = {WheelName.of(wheel.name).project for wheel in request.publication.wheels}
+    return with_looks(gate, looks, waivers, projects)
 
 
 def _is_refused(gate: Gate) -> bool:

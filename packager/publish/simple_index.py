@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from packager.files import display_path, read_text, sha256_of, write_atomically
+from packager.files import display_path, read_text, sha256_of
 from packager.moved import keep_names
+from packager.publish.folder_files import write_if_different
 from packager.publish.index_pages import (
     MAX_PAGE_BYTES,
     Link,
@@ -54,9 +55,13 @@ def is_listed(simple: Path, wheels: Iterable[str]) -> bool:
     )
 
 
-def update_index(simple: Path, hashes: Mapping[str, str]) -> None:
-    """Write the top page, and those of the wheels in `hashes`, from the files that are there."""
-    write_links(simple, {name: _links_in(simple / name, hashes) for name in set(map(project_of, hashes))})
+def update_index(simple: Path, hashes: Mapping[str, str], yanked: str | None = None) -> None:
+    """Write the top page, and those of the wheels in `hashes`, from the files that are there.
+
+    `yanked` is the reason for those of the wheels whose version is new to the index.
+    """
+    projects = set(map(project_of, hashes))
+    write_links(simple, {name: _links_in(simple / name, hashes, yanked) for name in projects})
 
 
 def write_links(simple: Path, changed: Mapping[str, Sequence[Link]]) -> None:
@@ -64,19 +69,19 @@ def write_links(simple: Path, changed: Mapping[str, Sequence[Link]]) -> None:
     projects = sorted({*changed, *_projects(simple)})
     for name in projects:
         links = changed[name] if name in changed else read_links(simple / name)
-        _write(simple / name / _JSON, project_json(name, links))
+        write_if_different(simple / name / _JSON, project_json(name, links))
         if name in changed:
-            _write(simple / name / _HTML, project_html(name, links))
+            write_if_different(simple / name / _HTML, project_html(name, links))
     if projects:
-        _write(simple / _JSON, top_json(projects))
-        _write(simple / _HTML, top_html(projects))
+        write_if_different(simple / _JSON, top_json(projects))
+        write_if_different(simple / _HTML, top_html(projects))
 
 
 def _projects(simple: Path) -> list[str]:
     return [page.parent.name for page in simple.glob(f"*/{_HTML}")]
 
 
-def _links_in(folder: Path, hashes: Mapping[str, str]) -> list[Link]:
+def _links_in(folder: Path, hashes: Mapping[str, str], yanked: str | None) -> list[Link]:
     """An earlier file keeps the hash that it was published with, so that pip notices a change to it."""
     known = {link.filename: link for link in read_links(folder)}
     links = []
@@ -86,18 +91,15 @@ def _links_in(folder: Path, hashes: Mapping[str, str]) -> list[Link]:
         link = replace(link, url=quote(path.name), sha256=sha256)
         # Another Python's wheel of a yanked version must not bring that version back.
         marks = [other.yanked for other in known.values() if other.version == link.version]
-        if path.name not in known and marks and None not in marks:
+        if not marks and path.name in hashes:
+            link = replace(link, yanked=yanked)
+        elif path.name not in known and marks and None not in marks:
             link = replace(link, yanked=marks[0])
         if (metadata := path.with_name(f"{path.name}.metadata")).is_file():
             pythons = read_headers(metadata.read_bytes()).get("requires-python", [None])
             link = replace(link, requires_python=pythons[0], metadata_sha256=sha256_of(metadata))
         links.append(link)
     return links
-
-
-def _write(page: Path, data: bytes) -> None:
-    if not page.is_file() or page.read_bytes() != data:
-        write_atomically(page, data, durable=True)
 
 
 keep_names(__name__, wheel_metadata="wheelfile.metadata:wheel_metadata")

@@ -1,7 +1,7 @@
 """`yank`: withdraw a published version, or bring it back. No file is deleted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -15,6 +15,21 @@ from packager.publish.waivers import checked_reason
 
 MAX_REASON_CHARACTERS = 1000
 
+_REMARKS = {
+    "shared": Finding(
+        "yank-shared",
+        "note",
+        "another release that is not yanked ships this too, so it stays",
+        "if it is at fault, yank that release as well, or only its files with PROJECT==VERSION",
+    ),
+    "kept": Finding(
+        "wheel-yanked",
+        "warning",
+        "this was yanked for a reason of its own, and stays so",
+        "if it is sound, run `packager yank PROJECT==VERSION --undo`",
+    ),
+}
+
 
 @dataclass(frozen=True)
 class YankResult:
@@ -22,10 +37,8 @@ class YankResult:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        message = "another release that is not yanked ships this too, so it stays"
-        hint = "if it is at fault, yank that release as well, or only its files with PROJECT==VERSION"
-        shared = (mark.name for mark in self.marks if mark.state == "shared")
-        return tuple(Finding("yank-shared", "note", message, hint, path=name) for name in shared)
+        noted = (mark for mark in self.marks if mark.state in _REMARKS)
+        return tuple(replace(_REMARKS[mark.state], path=mark.name) for mark in noted)
 
 
 def yank(

@@ -173,7 +173,8 @@ def test_token_problems_are_named_and_the_token_is_not(github, publish, monkeypa
 def test_nothing_is_sent_for_a_dry_run_a_closed_gate_or_a_file_over_the_limit(
     shipment, github, publish, monkeypatch
 ):
-    assert publish(0, "--dry-run").stdout.count("planned") == len(NAMES)
+    assert publish(0, "--dry-run").stdout.count("planned") == len(NAMES) and writes(github) == []
+    github.log.clear()
     monkeypatch.setattr(publisher, "MAX_ASSET_BYTES", 1000)
     assert "under 2 GiB" in publish(2).stderr
     shipment.build(data=b"unverified")
@@ -249,7 +250,6 @@ def test_an_immutable_release_is_named_before_anything_is_sent(shipment, github,
 def test_the_gate_compares_with_the_previous_release(shipment, github, publish):
     publish()
     shipment.build("2.0", targets=["strix-halo"]).record("strix-halo")
-    assert "does not say in a dry run" in publish(0, "--dry-run", "--waive", "strix-point=Retired").stdout
     github.log.clear()
     assert "no longer lists Strix Point" in publish(1).stdout and writes(github) == []
     publish(0, "--waive", "strix-point=Retired")
@@ -258,7 +258,7 @@ def test_the_gate_compares_with_the_previous_release(shipment, github, publish):
 
 def test_a_signature_covers_every_asset_and_can_come_later(shipment, github, publish, keys, tmp_path):
     publish()
-    shipment.record(minute=5)
+    shipment.record(minute=5, key=keys / "release")
     publish(0, "--sign", keys / "release")
     signed = github.files()
     for name, data in signed.items():
@@ -273,7 +273,7 @@ def test_a_signature_covers_every_asset_and_can_come_later(shipment, github, pub
 
 
 def test_a_name_that_github_rewrites_is_not_published_under_a_signature(shipment, github, publish, keys):
-    shipment.build(archive="my demo_{version}.zip").record()
+    shipment.build(archive="my demo_{version}.zip").record(key=keys / "release")
     assert "renames my demo_1.0.zip" in publish(2, "--sign", keys / "release").stderr
     assert ours(github)["draft"]
 
@@ -297,9 +297,10 @@ def test_the_gate_looks_past_another_product_and_at_a_zip_uploaded_by_hand(shipm
 def test_a_resumed_publish_never_keeps_the_signature_of_a_deleted_zip(
     shipment, github, publish, keys, tmp_path
 ):
+    shipment.record(minute=5, key=keys / "release")
     publish(0, "--sign", keys / "release")
     github.assets = {n: a for n, a in github.assets.items() if not a["name"].endswith((".zip", ".cdx.json"))}
-    shipment.build(data=b"other").record()
+    shipment.build(data=b"other").record(key=keys / "release")
     github.fail(r"POST .*notes", lambda request, _: request.reply(403, b"no"))
     publish(3, "--sign", keys / "release")
     publish(0, "--sign", keys / "release")

@@ -1,10 +1,6 @@
 """Uploads to real servers on loopback, and to a stand-in for Warehouse."""
 
-import base64
-import hashlib
 import json
-import re
-import zipfile
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
@@ -12,52 +8,19 @@ import pytest
 import requests
 from twine import auth, utils
 
-from packager.publish.index_pages import JSON_TYPE
 from packager.publish.index_rules import refusals_of
 from packager.publish.publication import asset_at
 from packager.sample.toolchain import fat_binary, offload_bundle
-from tests.support.audit_inputs import wheel_members
-from tests.support.indexes import ONLINE, PASSWORD, USER, devpi, pypiserver
+from tests.support import warehouse as fixtures
+from tests.support.indexes import ONLINE, PASSWORD, devpi, pypiserver
 from tests.support.installers import install_for_windows
 from tests.support.keys import checked_as_the_notes_say
 from tests.support.project import EVERYTHING, HEAD, codes, members, snapshot
 from tests.support.server import serving
+from tests.support.warehouse import ADOPTED, FAMILY, write_wheel
 
-FAMILY = """
-[[wheels]]
-name = "app"
-package = "app"
-requires = ["demo=={version}", "plugin=={version}"]
-
-[[wheels]]
-name = "plugin"
-package = "plugin"
-requires = ["demo=={version}"]
-extras = { all = ["app"] }
-"""
-ADOPTED = '[sources.theirs]\npath = "theirs"\n[[wheels]]\nname = "theirs"\nadopt = "theirs"\n'
-
-
-@pytest.fixture(autouse=True)
-def credentials(monkeypatch, tmp_path):
-    monkeypatch.setattr(utils, "DEFAULT_CONFIG_FILE", str(tmp_path / ".pypirc"))
-    monkeypatch.setattr(auth, "keyring", None)
-    monkeypatch.setenv("TWINE_USERNAME", USER)
-    monkeypatch.setenv("TWINE_PASSWORD", PASSWORD)
-    # Whatever goes wrong, `pypi:` leads nowhere but to this machine.
-    monkeypatch.setenv("TWINE_REPOSITORY_URL", "http://127.0.0.1:9/legacy/")
-
-
-def write_wheel(folder, name="theirs-1-py3-none-any.whl", metadata="", stream=False, size=0):
-    files = wheel_members(
-        {"theirs.py": bytes(size)}, *name.removesuffix(".whl").split("-", 2), metadata=metadata
-    )
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive._seekable = not stream
-        for path, data in files.items():
-            archive.writestr(path, data.replace(b"Version: 2.1", b"Version: 2.4") if metadata else data)
-    return folder / name
+credentials, warehouse = fixtures.credentials, fixtures.warehouse
+pytestmark = pytest.mark.usefixtures("credentials")
 
 
 def states(result):
@@ -104,47 +67,6 @@ def test_an_open_pypiserver_needs_no_password_and_its_fallback_is_not_followed(
         url, _ = stack.enter_context(pypiserver(tmp_path, "-P", ".", "-a", ".", "--fallback-url", fallback))
         assert states(shipment.record().publish("--json", to=f"index:{url}")) == {"demo": "uploaded"}
     assert asked == []
-
-
-class Warehouse:
-    """Its upload view and its JSON pages, as far as a client can tell."""
-
-    def __init__(self):
-        self.files, self.times, self.log, self.logins, self.faults = {}, {}, [], set(), {}
-
-    def __call__(self, request):
-        self.log.append(request.command)
-        if request.command == "POST":
-            return self._upload(request, request.rfile.read(int(request.headers["Content-Length"])))
-        name = request.path.strip("/").rpartition("/")[2]
-        if name in self.files:
-            return request.reply(200, self.files[name])
-        files = [self._entry(file) for file in self.files if file.startswith(f"{name.replace('-', '_')}-")]
-        page = json.dumps({"files": files}).encode()
-        return request.reply(200 if files or name == "simple" else 404, page, {"Content-Type": JSON_TYPE})
-
-    def _entry(self, name):
-        hashes = {"sha256": hashlib.sha256(self.files[name]).hexdigest()}
-        return {
-            "filename": name,
-            "url": f"/files/{name}",
-            "hashes": hashes,
-            "upload-time": self.times.get(name),
-        }
-
-    def _upload(self, request, body):
-        self.logins.add(base64.b64decode(request.headers["Authorization"].split()[1]).decode())
-        name, data = re.search(rb'filename="(.*?)".*?\r\n\r\n(.*)\r\n--\w+--', body, re.DOTALL).groups()
-        status, is_kept = self.faults.get(name.decode().partition("-")[0], (200, True))
-        self.files |= {name.decode(): data} if is_kept else {}
-        request.reply(status, b"<h1>Project size too large</h1>")
-
-
-@pytest.fixture
-def warehouse(monkeypatch):
-    with serving(fake := Warehouse()) as fake.url:
-        monkeypatch.setenv("TWINE_REPOSITORY_URL", f"{fake.url}/legacy/")
-        yield fake
 
 
 def test_a_failure_stops_before_what_requires_it_and_the_next_run_goes_on(shipment, warehouse):
@@ -217,7 +139,7 @@ def test_an_adopted_wheel_goes_only_if_the_recipe_says_so(shipment, warehouse):
 
     def publish(more):
         result = shipment.build(more=more).record().publish("--json", "--dry-run", to="pypi:")
-        return list(states(result)), codes(result, "warning")
+        return [upload["name"].partition("-")[0] for upload in result.json()["uploads"]], codes(result)
 
     assert publish(ADOPTED) == (["demo"], ["wheel-withheld"])
     assert publish(f"{ADOPTED}upload = false") == (["demo"], [])
@@ -235,7 +157,7 @@ def test_the_gate_sees_a_gpu_that_the_wheels_on_the_index_served(project, wareho
         wheel = EVERYTHING.replace("package", f"extras = {{ {extras} }}\npackage")
         project.recipe(wheel, HEAD.replace('"1.0"', f'"{version}"'))
         project.build()
-        return project.run("publish", "out", "--to", "pypi:", *words)
+        return project.run("publish", "out", "--to", "pypi:", "--waive=no-target=No GPU here", *words)
 
     assert publish("1.0", ["gfx1150", "gfx1151"], 'gfx1100 = ["more"]').returncode == 0
     result = publish("1.1", ["gfx1151"])
@@ -250,7 +172,9 @@ def test_the_gate_follows_a_pin_to_a_sibling_that_was_renamed(project, warehouse
         app = f'[[wheels]]\nname = "app"\npackage = "app"\nrequires = ["{name}=={version}"]\n'
         project.recipe(EVERYTHING.replace("demo", name) + app, HEAD.replace('"1.0"', f'"{version}"'))
         project.build()
-        return codes(project.run("publish", "out", "--to", "pypi:", "--json"))
+        return codes(
+            project.run("publish", "out", "--to", "pypi:", "--json", "--waive=no-target=No GPU here")
+        )
 
     assert publish("1.0", "old", ["gfx1150", "gfx1151"]) == []
     assert publish("2.0", "new", ["gfx1151"]) == ["target-dropped"]
@@ -258,16 +182,15 @@ def test_the_gate_follows_a_pin_to_a_sibling_that_was_renamed(project, warehouse
 
 
 def test_the_signed_checksums_of_an_upload_stay_beside_the_zip(shipment, warehouse, keys):
-    result = shipment.record().publish("--json", "--sign", keys / "release", to="pypi:")
+    result = shipment.record(key=keys / "release").publish("--json", "--sign", keys / "release", to="pypi:")
     folder = shipment.project.out / "signed"
     for name, data in warehouse.files.items():
         (folder / name).write_bytes(data)
     assert codes(result, "note") == ["signature-kept"]
     assert {*warehouse.files, "demo_1.0.notes.md"} < checked_as_the_notes_say(result.json()["notes"], folder)
     before = snapshot(folder)
-    assert (
-        shipment.build(data=b"other").record().publish("--sign", keys / "release", to="pypi:").returncode == 1
-    )
+    shipment.build(data=b"other").record(key=keys / "release")
+    assert "other bytes" in shipment.publish("--sign", keys / "release", to="pypi:").stderr
     assert snapshot(folder) == before
 
 
@@ -305,22 +228,12 @@ def test_trusted_publishing_mints_a_token_only_to_upload_and_renews_it(shipment,
     monkeypatch.setattr(auth, "detect_credential", lambda audience: None)
     for name in ("TWINE_USERNAME", "TWINE_PASSWORD"):
         monkeypatch.delenv(name)
+    warehouse.files = {f"{name}-0.1.tar.gz": b"" for name in ("demo", "app")}
     assert "id-token: write" in shipment.build(more=FAMILY).record().publish(to="pypi:").stderr
     monkeypatch.setattr(auth, "detect_credential", lambda audience: f"for {audience}")
     assert shipment.publish("--dry-run", to="pypi:").returncode == 0 and minted == []
     assert shipment.publish(to="pypi:").returncode == 0 and minted[0] == {"token": "for pypi"}
     assert [login.startswith("__token__:minted-") for login in warehouse.logins] == [True] * 3
-
-
-def test_an_index_with_no_listing_is_named(shipment, warehouse):
-    def only_uploads(request):
-        return warehouse(request) if request.command == "POST" else request.reply(404)
-
-    with serving(only_uploads) as url:
-        assert codes(shipment.record().publish("--json", to=f"index:{url}"), "warning") == ["index-unlisted"]
-        result = shipment.publish("--json", to=f"index:{url}#simple={warehouse.url}/simple")
-        assert "no listing at" in shipment.publish(to=f"index:{url}#simple={url}/simpel").stderr
-    assert states(result) == {"demo": "present"}
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_code_that_is_lost_counts_though_no_target_was_listed(project):
         project.dll("k.dll", sections={".hip_fat": fat_binary([offload_bundle(archs)])})
         project.recipe(EVERYTHING.replace("**/*", "k.dll"), HEAD.replace('"1.0"', f'"{version}"'))
         project.build()
-        return project.run("publish", "out", "--to", "dir:site", "--json")
+        return project.run("publish", "out", "--to", "dir:site", "--json", "--waive=no-target=No machine")
 
     assert publish("1.0", ["gfx1150", "gfx1151"]).returncode == 0
     assert errors(publish("1.1", ["gfx1151"])) == [
@@ -144,7 +144,7 @@ def test_a_waiver_that_nobody_reviewed_closes_it_and_the_notes_list_the_others(p
 
     def publish():
         assert project.run("build", "--recipe", recipe, "--out", "out").returncode == 0
-        return project.run("publish", "out", "--to", "dir:site", "--json")
+        return project.run("publish", "out", "--to", "dir:site", "--json", "--waive=no-target=No machine")
 
     assert codes(publish()) == ["waiver-unreviewed"]
     recipe.write_text(recipe.read_text("utf-8").replace("TODO: not reviewed", "Games <bring> it"), "utf-8")
@@ -154,9 +154,10 @@ def test_a_waiver_that_nobody_reviewed_closes_it_and_the_notes_list_the_others(p
 
 @pytest.mark.parametrize(("name", "takes_samples"), [("dir", False), ("bucket", True)])
 def test_a_publisher_takes_samples_by_saying_so(project, sample_release, monkeypatch, name, takes_samples):
-    publisher = Publisher(name, lambda request: [Upload("x", 1, "uploaded")], takes_samples=takes_samples)
+    publisher = Publisher(
+        name, lambda request: [Upload("x", 1, "uploaded")], takes_samples, earlier=lambda _: []
+    )
     monkeypatch.setattr(run, "find_publisher", lambda _: (publisher, "there"))
     waivers = [f"--waive={name}=A sample" for name in ("strix-halo", "strix-point", "krackan-point", "gpt2")]
     result = project.run("publish", sample_release, "--to", "x:y", "--json", *waivers)
     assert codes(result) == ([] if takes_samples else ["sample-refused"])
-    assert ("previous-unchecked" in codes(result, "note")) == takes_samples

@@ -4,17 +4,16 @@ import hashlib
 import json
 import re
 from itertools import count
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "ghp_secret123"
-PAGE_SIZE = 2
 
 
 class FakeGitHub:
     def __init__(self):
         self.url = self.upload_host = self.download_host = None
         self.releases, self.assets, self.log, self.faults = {}, {}, [], []
-        self.gives_digests = True
+        self.gives_digests, self.page_size, self.most_listed = True, 2, 1000
         self.assets_when_made_public = None
         self.latest, self.is_immutable, self.tags, self.workflow_commits = None, False, set(), set()
         self._ids = count(1)
@@ -67,13 +66,15 @@ class FakeGitHub:
         number = int(found[0]) if (found := re.search(r"\d+", route)) else None
         fields = json.loads(request.body) if request.headers["Content-Type"] == "application/json" else {}
         release = self.releases.get(number, {}) if route[1:2].isdigit() else {}
-        if "/git/ref/tags/" in route:
-            return (200, {"ref": route}) if route.rpartition("/")[2] in self.tags else (404, {})
+        if "/tags/" in route:
+            return self._by_tag(route, unquote(route.rpartition("/")[2]))
         if fields and {**release, **fields}.get("target_commitish") in self.workflow_commits:
             return 403, {"message": "Resource not accessible by integration"}
         match request.command, re.sub(r"\d+", "N", route):
             case "GET", "":
-                return self._page(url.path, query, [self._release(r) for r in self.releases.values()])
+                return self._page(
+                    url.path, query, [self._release(r) for r in reversed(self.releases.values())]
+                )
             case "POST", "":
                 return 201, self._release(self.add_release(fields["tag_name"], **fields))
             case "PATCH", "/N":
@@ -91,6 +92,14 @@ class FakeGitHub:
             case "GET", "/assets/N":
                 return 302, None, {"Location": f"{self.download_host}/{number}"}
         return 404, {"message": "Not Found"}
+
+    def _by_tag(self, route, tag):
+        public = {one["tag_name"]: one for one in self.releases.values() if not one["draft"]}
+        if "/git/matching-refs/" in route:
+            return 200, [{"ref": f"refs/tags/{name}"} for name in sorted({*public, *self.tags})]
+        if "/git/ref/" in route:
+            return (200, {"ref": route}) if tag in self.tags else (404, {})
+        return (200, self._release(public[tag])) if tag in public else (404, {})
 
     def tagged(self, tag):
         (release,) = [release for release in self.releases.values() if release["tag_name"] == tag]
@@ -119,13 +128,11 @@ class FakeGitHub:
         return 201, self._asset(self.add_asset(release, name, data, label=query.get("label")))
 
     def _page(self, path, query, items):
-        page = int(query.get("page", 1))
-        more = (
-            {"Link": f'<{self.url}{path}?page={page + 1}>; rel="next"'}
-            if len(items) > page * PAGE_SIZE
-            else {}
-        )
-        return 200, items[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], more
+        page, size = int(query.get("page", 1)), self.page_size
+        if (page - 1) * size >= self.most_listed:
+            return 422, {"message": f"Only the first {self.most_listed} results are available."}
+        more = {"Link": f'<{self.url}{path}?page={page + 1}>; rel="next"'} if len(items) > page * size else {}
+        return 200, items[(page - 1) * size : page * size], more
 
     def _release(self, release):
         upload = f"{self.upload_host or self.url}/repos/o/r/releases/{release['id']}/assets{{?name,label}}"

@@ -1,0 +1,13 @@
+import time
+
+import pytest
+
+from tests.publish.conftest import github, shipment, waits
+from tests.support.warehouse import credentials, warehouse
+
+__all__ = ["credentials", "github", "shipment", "waits", "warehouse"]
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
