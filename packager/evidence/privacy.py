@@ -7,7 +7,6 @@ that a program printed gets in, so there is no log to search for secrets, and no
 from typing import Any
 
 from packager.evidence.model import Check, Evidence, Machine, Model, host_alias
-from packager.evidence.redactor import Redactor as Redactor
 from packager.recipe.suite import PRIVATE
 
 # These say what was judged, with its figures. Any other summary may quote a program, a path or an address.

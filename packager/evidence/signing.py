@@ -84,21 +84,21 @@ def check_signature(data: bytes, signature: bytes | None, signers: Sequence[str]
 
 def _sign(key: Path, data: bytes, namespace: str) -> bytes:
     with _workbench(data) as folder:
-        done = _ssh_keygen(folder, "sign", "-f", str(_as_openssh_reads(key, folder)), "-n", namespace, "data")
+        file = key.absolute()
+        if mended := mended_key(key):
+            file = folder / "key"
+            file.touch(mode=0o600)
+            file.write_bytes(mended)
+        done = _ssh_keygen(folder, "sign", "-f", str(file), "-n", namespace, "data")
         if done.returncode:
             raise InputError(f"cannot sign with {display_path(key)}: {last_words(done, 3)}", _KEY_HINT)
         return (folder / "data.sig").read_bytes()
 
 
-def _as_openssh_reads(key: Path, private_folder: Path) -> Path:
-    """Editors and CI secrets leave a key with CRLF, a BOM or no last line end, and OpenSSH refuses it."""
+def mended_key(key: Path) -> bytes | None:
+    """A private key without the CRLF or BOM that an editor or a CI secret left. None if it is clean."""
     text = read_text(key).strip() + "\n"
-    if "PRIVATE KEY" not in text or text.encode() == key.read_bytes():
-        return key.absolute()
-    copy = private_folder / "key"
-    copy.touch(mode=0o600)
-    copy.write_bytes(text.encode())
-    return copy
+    return text.encode() if "PRIVATE KEY" in text and text.encode() != key.read_bytes() else None
 
 
 def _fingerprint(said: str) -> str:

@@ -1,7 +1,6 @@
 """The machines to verify on, and the lab file that lists them."""
 
 import hashlib
-import os
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -12,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from packager.errors import InputError, suggest
+from packager.files import written_path
 from packager.findings import Finding
 from packager.gpus import parse_arch
 from packager.recipe.info import ReleaseInfo
@@ -174,7 +174,7 @@ def _settle(name: str, values: dict[str, Any], place: Place, info: ReleaseInfo) 
             problems.append(place.at("target").problem(error.message, error.hint))
     for key in ("identity_file", "known_hosts", "ssh_config"):
         if values[key]:
-            file = place.file.absolute().parent / os.path.expanduser(values[key])
+            file = written_path(place.file.absolute().parent, values[key])
             values[key] = str(file)
             if not file.is_file():
                 problems.append(place.at(key).problem(f"`{key}` names {file}, which is not a file"))

@@ -12,7 +12,6 @@ from packager.assemble.wheels.sbom import SBOM_NAME
 from packager.assemble.writing.checksums import format_checksums
 from packager.errors import InputError
 from packager.evidence.files import EvidenceFile
-from packager.evidence.privacy import Redactor
 from packager.evidence.signing import SIGNATURE_SUFFIX, Signer
 from packager.publish.notes import checking_notes, release_notes, set_notes
 from packager.publish.ownership import uploads_of
@@ -87,7 +86,7 @@ def described(
     for part, origins in zip(parts, testimony.origins, strict=True):
         if origins:
             own = f"{name}.{part.name}" if parts[1:] else name
-            texts[f"{own}.intoto.json"] = statement((part.archive, *part.wheels), origins, Redactor())
+            texts[f"{own}.intoto.json"] = statement((part.archive, *part.wheels), origins)
     texts[report_name(name)] = html_report(*verdicts).encode()
     shared = [written_asset(folder / file, [data], is_fixed=False) for file, data in texts.items()]
     parts = [

@@ -15,7 +15,7 @@ _BUILDER = "pkg:generic/hipep-packager"
 _BUILD_TYPE = "urn:hipep-packager:build:1"
 
 
-def statement(subjects: Sequence[Asset], origins: Origins, _unused: object = None) -> bytes:
+def statement(subjects: Sequence[Asset], origins: Origins) -> bytes:
     """`subjects` are the zip and then its wheels. It holds no time, so one build gives the same bytes."""
     origins = _without_values(origins, subjects[0])
     document = {

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StringC
 
 from packager.bundled import bundled_folder
 from packager.errors import InputError, suggest
-from packager.files import display_path
+from packager.files import display_path, written_path
 from packager.recipe.strict import Strict, Text, Variable
 from packager.recipe.toml_file import load_toml
 from packager.recipe.values import one_or_many, target_key
@@ -290,7 +290,7 @@ def named_suite(name: str, beside: Path | None = None) -> Suite:
 def find_suite(word: str, beside: Path | None = None) -> Suite:
     """The suite in a file, or the one with that name."""
     is_path = re.search(r"[/\\]|\.toml$", word, re.IGNORECASE)
-    return read_suite(Path(beside or "", word.replace("\\", "/"))) if is_path else named_suite(word, beside)
+    return read_suite(written_path(beside or Path(), word)) if is_path else named_suite(word, beside)
 
 
 def shipped_suite(word: str, beside: Path) -> Suite:

@@ -92,6 +92,15 @@ def test_host_keys_and_logins_are_checked_and_not_retried(verify, server, host, 
     assert not list(server.home.iterdir())
 
 
+def test_a_key_and_its_path_work_as_windows_saves_them(verify, server, host, tmp_path):
+    (tmp_path / "keys").mkdir()
+    (tmp_path / "keys/lab").write_text(server.key.read_text(), encoding="utf-8-sig", newline="\r\n")
+    table = host(python="/no/such/python", identity_file=r"keys\lab")
+    assert causes(verify("--lab", write_lab(tmp_path / "lab.toml", one=table))) == [
+        ("archive", "agent-failed")
+    ]
+
+
 def test_the_users_ssh_config_and_agent_are_used(verify, server, host, tmp_path):
     table, home = host(python="/no/such/python"), tmp_path / "user"
     (home / ".ssh").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Marked values are planted in every input, and every byte that is built or published is searched for them."""
+"""Marked values are planted in every input, and each byte that is built or published is searched for them."""
 
 import io
 import json
@@ -51,7 +51,8 @@ files = [
 """
 # A careless test. It prints all that it can see, and fails on a host that has the variable BROKEN.
 TELL = """import os, pathlib, sys
-print(sorted(os.environ.items()), sys.executable, os.getcwd(), pathlib.Path.home().joinpath(".netrc").read_text())
+print(sorted(os.environ.items()), sys.executable, os.getcwd())
+print(pathlib.Path.home().joinpath(".netrc").read_text())
 print("given:", *(name for name in ("PASSED", "FROM_LAB", "FROM_STEP") if name in os.environ))
 if "BROKEN" in os.environ:
     sys.exit(f"{os.environ['BROKEN']} {pathlib.Path.home()}")

@@ -5,8 +5,10 @@ import re
 import secrets
 import shlex
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from packager.evidence.signing import mended_key
 from packager.lab.hosts import Host
 from packager.lab.job import AGENT_NAME, Job, LargeFile
 from packager.lab.transports.sftp import has_file, make_folders, share_file, write_file
@@ -89,7 +91,7 @@ async def _connect(host: Host, job: Job) -> "SSHClientConnection":
     given: dict[str, Any] = {
         "port": host.port,
         "username": host.user,
-        "client_keys": host.identity_file and [host.identity_file],
+        "client_keys": host.identity_file and [mended_key(Path(host.identity_file)) or host.identity_file],
         "known_hosts": host.known_hosts,
         "config": host.ssh_config and [host.ssh_config],
     }
