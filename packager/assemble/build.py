@@ -8,7 +8,8 @@ from pathlib import Path
 
 from packager.assemble.checks import audit_plan, foreign_wheel_findings, written_size_findings
 from packager.assemble.inputs import DEFAULT_OUT, Inputs, Planned, planning
-from packager.assemble.plan import AdoptedWheel, Plan
+from packager.assemble.offline import Dependency
+from packager.assemble.plan import Plan
 from packager.assemble.pythons import collision_findings, gpu_wheels, sharing_findings
 from packager.assemble.writing.manifest import replacement_findings
 from packager.assemble.writing.origins import Origins, origins_of
@@ -18,11 +19,12 @@ from packager.assemble.writing.write import ReleaseWriter
 from packager.audit.run import Report
 from packager.audit.sets import merged_reports
 from packager.audit.waivers import apply_waivers
-from packager.errors import CheckError
+from packager.errors import InputError
 from packager.findings import Finding, has_errors
 from packager.formats.zipwrite import Digest
-from packager.lock.file import default_lock_path, read_lock
+from packager.lock.file import default_lock_path, lock_for_build
 from packager.progress import SILENT, Progress
+from packager.recipe.info import Pin
 
 _MANY_FILES = 10_000
 
@@ -80,6 +82,7 @@ def build(
     refresh: bool = False,
     offline: bool = False,
     locked: bool = False,
+    unlocked: bool = False,
     lock_file: Path | None = None,
     with_dependencies: bool = False,
     out: Path | None = None,
@@ -90,11 +93,15 @@ def build(
 ) -> BuildResult:
     """The arguments are those of `packager build`. The audit's findings are returned, not raised."""
     lock_path = lock_file or default_lock_path(recipe)
-    lock = read_lock(lock_path) if locked or lock_file else None
+    is_demanded = locked or lock_file is not None
+    if unlocked and is_demanded:
+        raise InputError("--unlocked does not go with --locked or --lock", "leave one of them out")
+    lock = None if unlocked else lock_for_build(lock_path, progress, is_demanded=is_demanded, sample=sample)
     level = FAST_LEVEL if fast else DEFAULT_LEVEL
     inputs = Inputs(
         recipe=recipe, sources=sources or {}, targets=targets, values=values or {}, python=python,
-        sample=sample, refresh=refresh, offline=offline, jobs=jobs, level=None if dry_run else level,
+        sample=sample, refresh=refresh, offline=offline, lock=lock, jobs=jobs,
+        level=None if dry_run else level,
     )  # fmt: skip
     with planning(inputs, [lock_path, *(written_into(out) if out else ())], progress) as planned:
         out = out or DEFAULT_OUT / planned.plan.version
@@ -102,18 +109,19 @@ def build(
             refuse_sources_in(out, one.sources.paths)
         if lock or with_dependencies:
             from packager.assemble import locking
-        if lock and (drift := locking.check_lock(lock, lock_path, planned)):
-            raise CheckError.from_findings(drift)
+        if lock:
+            locking.check_lock(lock, lock_path, planned, sample)
+        pins = [locking.locked_pins(one, lock, progress) if lock else () for one in planned.each]
         parts = [_audited(one, out, with_dependencies) for one in planned.each]
         unwritten = _joined(parts, planned, pending=["size-limit"])
         if dry_run or has_errors(unwritten.findings):
             return unwritten
         dependencies = [
-            locking.dependencies_of(one, lock, progress) if with_dependencies else None
-            for one in planned.each
+            locking.dependencies_of(one, own if lock else None, progress) if with_dependencies else None
+            for one, own in zip(planned.each, pins, strict=True)
         ]
         origins = origins_of(inputs, planned, (lock_path, lock) if lock else None, fast=fast)
-        return _write(parts, planned, dependencies, origins, level, progress)
+        return _write(parts, planned, pins, dependencies, origins, level, progress)
 
 
 def _audited(planned: Planned, out: Path, with_dependencies: bool) -> BuildResult:
@@ -144,7 +152,8 @@ def _joined(parts: Sequence[BuildResult], planned: Planned, pending: Sequence[st
 def _write(
     parts: Sequence[BuildResult],
     planned: Planned,
-    dependencies: Sequence[Sequence[AdoptedWheel] | None],
+    pins: Sequence[Sequence[Pin]],
+    dependencies: Sequence[Sequence[Dependency] | None],
     origins: Origins,
     level: int,
     progress: Progress,
@@ -160,8 +169,11 @@ def _write(
             return result
         plans = []
         with writer.side_by_side() if parts[1:] else nullcontext():
-            for part, one, own, required in zip(parts, planned.each, wheels, dependencies, strict=True):
-                plans.append(writer.write_archive(part.plan, one.release, own, is_alone=len(parts) == 1))
+            each_zip = zip(parts, planned.each, wheels, pins, dependencies, strict=True)
+            for part, one, own, pinned, required in each_zip:
+                plans.append(
+                    writer.write_archive(part.plan, one.release, own, pinned, is_alone=not parts[1:])
+                )
                 if required is not None:
                     writer.write_offline_archive(part.plan, one.release, own, required)
         writer.write_manifest(*plans, origins=origins)

@@ -16,6 +16,7 @@ from packager.assemble.workers import Workers
 from packager.cache import cache_root
 from packager.cache.upkeep import using_cache
 from packager.errors import InputError
+from packager.lock.file import Lock
 from packager.progress import Progress
 from packager.recipe.load import load_release
 from packager.recipe.parts import listed_pythons
@@ -38,6 +39,7 @@ class Inputs:
     sample: bool = False
     refresh: bool = False
     offline: bool = False
+    lock: Lock | None = None
     jobs: int | None = None
     level: int | None = None
     """Of compression, if the plan is to be written: new files are then compressed while it is made."""
@@ -81,7 +83,8 @@ def planning(inputs: Inputs, outputs: Sequence[Path], progress: Progress) -> Ite
                 progress,
                 refresh=inputs.refresh,
                 skip=[*outputs, DEFAULT_OUT, cache_root()],
-                refreshed={location for planned in done for location in planned.sources.locations()},
+                locked=inputs.lock.for_python(release.python).sources if inputs.lock else None,
+                earlier=[planned.sources for planned in done],
             )
             release, followed = keep_metadata(release, sources)
             plan = Planner(release, sources, workers, progress, scanner, when_new).plan(sample=inputs.sample)

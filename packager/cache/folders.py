@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,11 +20,18 @@ def cache_root() -> Path:
 
 
 def cached_folder(
-    area: str, key: str, fill: Callable[[Path], object], *, checked: bool = False, refresh: bool = False
+    area: str,
+    key: str,
+    fill: Callable[[Path], object],
+    *,
+    checked: bool = False,
+    refresh: bool = False,
+    is_current: Callable[[Path, Collection[str]], bool] | None = None,
 ) -> Path:
     """Return the cache's folder `area/key`, first calling `fill` on an empty folder if it is absent.
 
-    A `checked` folder is hashed on every use, and filled again if it has changed.
+    A `checked` folder is hashed on every use, and filled again if it has changed. Where the key does not
+    settle the bytes, as a URL does not, `is_current` judges the folder, and is given its files' SHA-256s.
     """
     from filelock import FileLock
 
@@ -32,14 +39,21 @@ def cached_folder(
     hashes = folder.with_name(f"{key}.hashes")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f"{key}.lock")):
-        if refresh or not folder.is_dir() or (checked and not _is_intact(folder, hashes)):
+        listing = _intact_listing(folder, hashes) if checked else b""
+        is_usable = folder.is_dir() and listing is not None and not refresh
+        if is_usable and is_current and listing:
+            is_usable = is_current(folder, json.loads(listing).values())
+        if not is_usable:
             staging = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f"{key}.", suffix=".partial"))
             try:
                 fill(staging)
-                # Even an empty one tells pruning that the folder is packager's.
-                write_atomically(hashes, _hashes_of(staging) if checked else b"")
-                shutil.rmtree(folder, ignore_errors=True)
-                staging.rename(folder)
+                new_listing = _hashes_of(staging) if checked else b""
+                # If nothing has changed, the files stay: another build may be reading them.
+                if not checked or new_listing != listing:
+                    # Even an empty one tells pruning that the folder is packager's.
+                    write_atomically(hashes, new_listing)
+                    shutil.rmtree(folder, ignore_errors=True)
+                    staging.rename(folder)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
         mark_used(folder)
@@ -58,8 +72,9 @@ def _hashes_of(folder: Path) -> bytes:
     return json.dumps(hashes, sort_keys=True).encode()
 
 
-def _is_intact(folder: Path, hashes: Path) -> bool:
-    try:
-        return hashes.read_bytes() == _hashes_of(folder)
-    except OSError:
-        return False
+def _intact_listing(folder: Path, hashes: Path) -> bytes | None:
+    with suppress(OSError):
+        listing = hashes.read_bytes()
+        if folder.is_dir() and listing == _hashes_of(folder):
+            return listing
+    return None

@@ -21,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--jobs", metavar="N", type=_jobs, help="threads (default: one a core, up to 16)")
     parser.add_argument("--fast", action="store_true", help="compress less, for a trial build")
-    parser.add_argument("--locked", action="store_true", help="refuse inputs that differ from the lock file")
+    parser.add_argument("--locked", action="store_true", help="stop if there is no lock file")
+    parser.add_argument("--unlocked", action="store_true", help="build without the lock file that is there")
     parser.add_argument("--offline", action="store_true", help="use only the cache, never the network")
     parser.add_argument(
         "--with-dependencies", action="store_true", help="add a zip that installs with no network"
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
         **recipe_arguments(args),
         offline=args.offline,
         locked=args.locked,
+        unlocked=args.unlocked,
         with_dependencies=args.with_dependencies,
         out=args.out,
         jobs=args.jobs,

@@ -40,7 +40,9 @@ def add_recipe_options(parser: argparse.ArgumentParser) -> None:
         **repeated,
     )
     parser.add_argument("--sample", action="store_true", help="use the stand-in payload")
-    parser.add_argument("--refresh", action="store_true", help="download URL sources again")
+    parser.add_argument(
+        "--refresh", action="store_true", help="fetch URL and pypi sources again, even pinned ones"
+    )
     parser.add_argument(
         "--lock", metavar="FILE", type=typed_path, help="use this lock file (default: the recipe's, as .lock)"
     )

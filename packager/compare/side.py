@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packager.assemble.offline import requirement_files
 from packager.assemble.scan import digest_of
 from packager.assemble.wheels.sbom import SBOM_NAME
 from packager.assemble.writing.readme import README_NAME, readme_title
@@ -81,7 +80,6 @@ def _generated(release: ReleaseInfo, files: Sequence[Member]) -> Iterator[str]:
     """A recipe's own README takes the generated one's place."""
     names = generated_names(release, release.with_dependencies)
     yield from (name for name in names if name != README_NAME)
-    yield from requirement_files(release.wheels).values() if release.with_dependencies else ()
     title = readme_title(release).encode()
     yield from (file.name for file in files if file.name == README_NAME and file.read(len(title)) == title)
 

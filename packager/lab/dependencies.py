@@ -3,29 +3,31 @@
 import importlib.metadata
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from packager.audit.release import read_release_info
+from packager.audit.wording import listed
 from packager.cache import cached_folder
 from packager.errors import InputError
 from packager.files import display_path, sha256_of
-from packager.lock.file import Lock, read_lock
+from packager.lock.file import LockedPackage, read_lock
+from packager.lock.graph import applying
 from packager.lock.packages import fetch_package
 from packager.progress import Progress
-from packager.recipe.info import ReleaseInfo
+from packager.recipe.info import Pin, ReleaseInfo
 from packager.sources.dependencies import fetch_dependencies
 from packager.sources.listing import list_zip_members
 from packager.sources.tree import copy_of
 from packager.wheelfile.metadata import read_headers, wheel_metadata
 from packager.wheelfile.names import WheelName
-from packager.wheelfile.platforms import allows_python, installs_on, marker_values, platform_systems
+from packager.wheelfile.platforms import allows_python, installs_on
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +47,18 @@ def gather_dependencies(
     archive: Path, wheels: Sequence[Path], info: ReleaseInfo, supply: Supply, progress: Progress
 ) -> list[Path]:
     """The dependencies of `wheels` and the helpers, and pip. The index is the last resort."""
-    twin = archive.with_name(f"{archive.stem}_offline.zip")
     pool = [wheel for place in supply.places for wheel in _wheels_in(place, wheels)]
-    if not (supply.places or supply.lock) and twin.is_file():
-        pool = _wheels_in(twin, wheels)
+    if not supply.places:
+        pool = _wheels_of_twin(archive, wheels, info, progress)
     pips = [wheel for wheel in pool if _name(wheel) == "pip"]
-    if supply.lock:
-        pool = _locked(read_lock(supply.lock).for_python(info.python), pool, info, progress)
+    locked = _agreeing_packages(supply.lock, info) if supply.lock else ()
+    if info.pins:
+        pinned = _pinned_wheels(info.pins, pool, info, progress)
+        pips = [wheel for wheel in pinned if _name(wheel) == "pip"] or pips
+        return [_choose_pip(pips, supply, info, progress), *pinned]
+    if supply.lock and not info.with_dependencies:
+        progress.say(f"{archive.name} carries no pins, so its users may get other versions than the lock's")
+        pool = _pinned_wheels(locked, pool if supply.places else [], info, progress)
     try:
         chosen = _choose(wheels, pool, info)
     except _UnmetError as unmet:
@@ -63,6 +70,39 @@ def gather_dependencies(
             f"{where} has no {unmet} for Python {info.python} on {info.platform}", hint
         ) from None
     return [_choose_pip(pips, supply, info, progress), *chosen]
+
+
+def _wheels_of_twin(archive: Path, own: Sequence[Path], info: ReleaseInfo, progress: Progress) -> list[Path]:
+    """The dependencies in the `_offline` zip beside the archive, if both are of one build."""
+    twin = archive.with_name(f"{archive.stem}_offline.zip")
+    if not twin.is_file():
+        return []
+    twin_info = read_release_info(twin)
+    held = {wheel.sha256 for wheel in twin_info.wheels} if twin_info else set()
+    if not held.issuperset([*(wheel.sha256 for wheel in info.wheels), *(pin.sha256 for pin in info.pins)]):
+        progress.say(f"Not using {twin.name}, which is of another build than {archive.name}")
+        return []
+    progress.say(f"Taking the dependencies from {twin.name}")
+    return _wheels_in(twin, own)
+
+
+def _agreeing_packages(path: Path, info: ReleaseInfo) -> Sequence[LockedPackage]:
+    """The zip's users get what it pins or holds, so a lock cannot choose anything else for the test."""
+    lock = read_lock(path).for_python(info.python)
+    if (lock.python, lock.platform) != (info.python, info.platform):
+        message = f"the lock is for Python {lock.python} on {lock.platform}, and the release is not"
+        raise InputError(message, f"lock it for Python {info.python} on {info.platform}")
+    locked = {package.sha256: package.file for package in lock.packages}
+    pinned = {pin.sha256: pin.file for pin in info.pins}
+    held = {wheel.sha256 for wheel in info.wheels}
+    different = [locked[sha256] for sha256 in locked.keys() - pinned.keys() - held]
+    different += [pinned[sha256] for sha256 in pinned.keys() - locked.keys()]
+    if different and (info.pins or info.with_dependencies):
+        message = f"{display_path(path)} and the zip disagree about {listed(sorted(set(different)))}"
+        raise InputError(
+            message, "leave out --lock to test what the zip installs, or build it from this lock"
+        )
+    return lock.packages
 
 
 def _choose_pip(at_hand: Sequence[Path], supply: Supply, info: ReleaseInfo, progress: Progress) -> Path:
@@ -91,6 +131,7 @@ def _from_the_index(wheels: Sequence[Path], info: ReleaseInfo, progress: Progres
         info.platform,
         progress,
         indexes=() if stand_ins else info.indexes,
+        refresh=True,
     )
     return [*stand_ins, *fetched]
 
@@ -108,15 +149,15 @@ def _wheels_in(place: Path, own: Sequence[Path]) -> list[Path]:
     return [copy_of(name, members[name]) for name in sorted(members.keys() - {wheel.name for wheel in own})]
 
 
-def _locked(lock: Lock, at_hand: Sequence[Path], info: ReleaseInfo, progress: Progress) -> list[Path]:
-    if (lock.python, lock.platform) != (info.python, info.platform):
-        message = f"the lock is for Python {lock.python} on {lock.platform}, and the release is not"
-        raise InputError(message, f"lock it for Python {info.python} on {info.platform}")
+def _pinned_wheels(
+    pins: Sequence[LockedPackage | Pin], at_hand: Sequence[Path], info: ReleaseInfo, progress: Progress
+) -> list[Path]:
     files = {wheel.name: wheel for wheel in at_hand}
-    for package in lock.packages:
-        if package.file in files and sha256_of(files[package.file]) != package.sha256:
-            raise InputError(f"{display_path(files[package.file])} has other bytes than the lock pins")
-    return [files.get(package.file) or fetch_package(package, info, progress) for package in lock.packages]
+    for pin in pins:
+        if pin.file in files and sha256_of(files[pin.file]) != pin.sha256:
+            message = f"{display_path(files[pin.file])} has other bytes than the lock pins"
+            raise InputError(message, "remove it, and the pinned wheel is fetched")
+    return [files.get(pin.file) or fetch_package(pin, info, progress) for pin in pins]
 
 
 def _choose(wheels: Sequence[Path], pool: Sequence[Path], info: ReleaseInfo) -> list[Path]:
@@ -127,7 +168,8 @@ def _choose(wheels: Sequence[Path], pool: Sequence[Path], info: ReleaseInfo) -> 
     limits: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
     chosen: dict[str, Path] = {}
     seen: set[tuple[Path, frozenset[str]]] = set()
-    queue = [*_applying(info.helpers, (), info), *(r for w in wheels for r in _requirements(w, (), info))]
+    queue = applying(info.helpers, (), info.python, info.platform)
+    queue += [requirement for wheel in wheels for requirement in _requirements(wheel, (), info)]
     for requirement in queue:
         name = canonicalize_name(requirement.name)
         limits[name] &= requirement.specifier
@@ -155,17 +197,8 @@ def _fits(wheel: Path, limits: SpecifierSet, info: ReleaseInfo) -> bool:
 
 
 def _requirements(wheel: Path, extras: Iterable[str], info: ReleaseInfo) -> list[Requirement]:
-    return list(_applying(read_headers(wheel_metadata(wheel)).get("requires-dist", ()), extras, info))
-
-
-def _applying(texts: Iterable[str], extras: Iterable[str], info: ReleaseInfo) -> Iterator[Requirement]:
-    target = marker_values(info.python, platform_systems(info.platform)[0])
-    for text in texts:
-        with suppress(InvalidRequirement):  # The audit reports it.
-            requirement = Requirement(text)
-            marker = requirement.marker
-            if not marker or any(marker.evaluate({**target, "extra": extra}) for extra in ("", *extras)):
-                yield requirement
+    required = read_headers(wheel_metadata(wheel)).get("requires-dist", ())
+    return applying(required, extras, info.python, info.platform)
 
 
 def _installed_pip() -> Path:

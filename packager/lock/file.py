@@ -1,6 +1,6 @@
 """The lock file. It holds hashes and names, and no address or path."""
 
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,12 +8,14 @@ from pydantic import Field
 
 from packager.errors import InputError
 from packager.files import display_path, read_text, write_atomically
+from packager.progress import Progress
 from packager.recipe.locate import is_bundled
 from packager.recipe.strict import Strict
 from packager.recipe.toml_file import load_toml
 from packager.recipe.values import Distribution, Sha256, WheelVersion
 
-_MARK = "Written by `packager lock`"
+_MARK = "# Written by `packager lock`"
+UNLOCKED_HINT = "--unlocked builds without the lock"
 
 
 class LockedPackage(Strict):
@@ -21,12 +23,16 @@ class LockedPackage(Strict):
     version: WheelVersion
     file: str
     sha256: Sha256
+    requires: tuple[str, ...] | None = Field(default=None, exclude_if=lambda texts: texts is None)
+    """Its requirements on other packages of the lock. A lock of packager 0.1 does not have them."""
 
 
 class Lock(Strict):
     schema_version: Literal[1] = Field(alias="schema")
     python: str
     platform: str
+    sample: bool = Field(default=False, exclude_if=lambda sample: not sample)
+    """Whether it was made with `--sample`."""
     requirements: tuple[str, ...]
     """What the wheels and the helpers asked for when `packages` was resolved."""
     sources: dict[str, Sha256] = Field(default_factory=dict)
@@ -49,23 +55,54 @@ def default_lock_path(recipe: Path) -> Path:
     return Path(path.name) if is_bundled(recipe) else path
 
 
-def read_lock(path: Path) -> Lock:
+def read_lock(path: Path, hint: str = "") -> Lock:
+    """`hint` adds a way forward to the error for a damaged one."""
     if not path.is_file():
         raise InputError(
             f"there is no lock file {display_path(path)}", "run `packager lock`, or pass --lock FILE"
         )
-    return load_toml(path, Lock, extra="ignore")[0]
+    try:
+        return load_toml(path, Lock, extra="ignore")[0]
+    except InputError as error:
+        ways = ["restore the lock, or pin everything anew with `packager lock --upgrade`", hint]
+        cause = error.findings[0]
+        message = f"{display_path(path)} cannot be read as a lock: {cause.message}"
+        finding = replace(cause, message=message, hint="; ".join(filter(None, ways)))
+        raise InputError.from_findings([finding]) from error
 
 
-def refuse_to_overwrite(path: Path) -> None:
-    """A damaged lock may be written again, but no other file."""
-    with suppress(InputError):
-        if not path.exists() or not path.stat().st_size or _MARK in read_text(path):
-            return
-    raise InputError(
-        f"{display_path(path)} is in the way, and `packager lock` did not write it",
-        "move it away, or choose another --lock",
-    )
+def lock_for_build(path: Path, progress: Progress, *, is_demanded: bool, sample: bool) -> Lock | None:
+    """A lock that is there counts, even if nobody asked for it."""
+    if not is_demanded and not (path.exists() or path.is_symlink()):
+        return None
+    lock = read_lock(path, UNLOCKED_HINT)
+    if sample and not lock.sample and not is_demanded:
+        progress.say(f"Not using the lock {display_path(path)}, which is not for the stand-in")
+        return None
+    progress.say(f"Using the lock {display_path(path)}")
+    return lock
+
+
+def lock_to_replace(path: Path, *, may_be_damaged: bool) -> Lock | None:
+    """Refuses a file that is no lock. None if there are no pins to keep."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return None
+    try:
+        return read_lock(path)
+    except InputError:
+        if not _has_mark(path):
+            message = f"{display_path(path)} is in the way, and `packager lock` did not write it"
+            raise InputError(message, "move it away, or choose another --lock") from None
+        if not may_be_damaged:
+            raise
+    return None
+
+
+def _has_mark(path: Path) -> bool:
+    try:
+        return path.is_file() and read_text(path).startswith(_MARK)
+    except InputError:
+        return False
 
 
 def write_lock(path: Path, lock: Lock) -> None:
@@ -74,5 +111,5 @@ def write_lock(path: Path, lock: Lock) -> None:
     values = lock.model_dump(mode="json")
     for table in (values, *values.get("others", ())):
         table["requirements"] = tomlkit.item(table["requirements"]).multiline(True)
-    heading = f"# {_MARK}. `packager build --locked` refuses inputs that differ.\n"
+    heading = f"{_MARK}. `packager build` refuses inputs that differ.\n"
     write_atomically(path, (heading + tomlkit.dumps(values)).encode())

@@ -1,33 +1,25 @@
 """Pins and fetches what a release needs from the package index."""
 
 import sys
-import tempfile
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
 from packaging.tags import platform_tags
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from packager.errors import InputError
 from packager.files import sha256_of
 from packager.lock.file import LockedPackage
-from packager.process import run_tool
 from packager.progress import Progress
-from packager.recipe.info import ReleaseInfo
+from packager.recipe.info import Pin, ReleaseInfo
 from packager.recipe.release import Release
-from packager.sources.dependencies import pins_in, resolve_dependencies
-from packager.sources.pypi import fetch_wheel, parse_pin
-from packager.wheelfile.metadata import read_headers
+from packager.sources.dependencies import fetch_dependencies
+from packager.sources.pypi import fetch_wheel
+from packager.sources.resolvers import WheelMetadata, ask_pip_tools, ask_uv
+from packager.wheelfile.metadata import read_headers, wheel_metadata
 from packager.wheelfile.names import WheelName, required_name, wheel_name
-
-
-@dataclass(frozen=True)
-class WheelMetadata:
-    filename: str
-    metadata: bytes
 
 
 def requirements_of(wheels: Iterable[WheelMetadata], release: Release) -> tuple[str, ...]:
@@ -39,81 +31,63 @@ def requirements_of(wheels: Iterable[WheelMetadata], release: Release) -> tuple[
     return tuple(sorted({" ".join(text.split()) for text in texts if required_name(text) not in own}))
 
 
-def pin_packages(
-    wheels: Sequence[WheelMetadata], release: Release, progress: Progress, *, refresh: bool
-) -> tuple[LockedPackage, ...]:
+def fetch_needed(
+    wheels: Sequence[WheelMetadata],
+    release: Release,
+    progress: Progress,
+    kept: Iterable[LockedPackage] = (),
+    *,
+    is_locking: bool = False,
+) -> list[Path]:
+    """What the wheels and the helpers need today. `kept` stay wherever the requirements allow it."""
     for text in requirements_of(wheels, release):
         wanted, _, marker = text.partition(";")
         if "@" in wanted and "extra" not in marker:
             message = f"the requirement for {required_name(text)} is a URL, which cannot be pinned"
             raise InputError(message, "require a version on an index, or adopt that wheel")
-    with _metadata_only(wheels) as paths:
-        if refresh and _host_is_target(release):
-            pins = _run_pip_tools(paths, release, progress)
-        else:
-            # pip judges markers for the host, and would lose what only the target needs.
-            target = (release.python, release.platform, progress)
-            pins = resolve_dependencies(
-                paths, release.helpers, *target, indexes=release.indexes, refresh=refresh
-            )
+    # pip judges markers for the host, and gives no index priority over another.
+    suits_pip = is_locking and _host_is_target(release) and not release.indexes
+    if suits_pip:
+        progress.say("Locking with pip-tools, since this machine is one of the release's")
+    return fetch_dependencies(
+        wheels,
+        release.helpers,
+        release.python,
+        release.platform,
+        progress,
+        indexes=release.indexes,
+        refresh=True,
+        kept={_exact_pin(package): package.sha256 for package in kept},
+        resolver=ask_pip_tools if suits_pip else ask_uv,
+    )
+
+
+def pin_packages(paths: Sequence[Path]) -> tuple[LockedPackage, ...]:
+    names = {wheel_name(WheelName.of(path.name).name) for path in paths}
     packages = []
-    for pin in pins:
-        (name, version), path = parse_pin(pin), _fetch(pin, release, progress)
-        packages.append(LockedPackage(name=name, version=version, file=path.name, sha256=sha256_of(path)))
+    for path in paths:
+        parts = WheelName.of(path.name)
+        required = read_headers(wheel_metadata(path)).get("requires-dist", ())
+        package = LockedPackage(
+            name=parts.project,
+            version=parts.version,
+            file=path.name,
+            sha256=sha256_of(path),
+            requires=tuple(text for text in required if required_name(text) in names and "@" not in text),
+        )
+        packages.append(package)
     return tuple(packages)
 
 
-def fetch_package(package: LockedPackage, release: Release | ReleaseInfo, progress: Progress) -> Path:
-    path = _fetch(f"{package.name}=={package.version}", release, progress)
-    if sha256_of(path) != package.sha256:
-        raise InputError(
-            f"the index gave {path.name} with other bytes than the lock's {package.file}",
-            "if the new file is right, run `packager lock` again",
-        )
-    return path
+def fetch_package(package: LockedPackage | Pin, release: Release | ReleaseInfo, progress: Progress) -> Path:
+    target = (release.python, release.platform)
+    return fetch_wheel(_exact_pin(package), *target, progress, indexes=release.indexes, sha256=package.sha256)
 
 
-def _fetch(pin: str, release: Release | ReleaseInfo, progress: Progress) -> Path:
-    return fetch_wheel(pin, release.python, release.platform, progress, indexes=release.indexes)
+def _exact_pin(package: LockedPackage | Pin) -> str:
+    """`==1.0` would also admit 1.0+1."""
+    return f"{canonicalize_name(package.name)}==={Version(package.version)}"
 
 
 def _host_is_target(release: Release) -> bool:
     return release.python == "{}.{}".format(*sys.version_info) and release.platform in platform_tags()
-
-
-@contextmanager
-def _metadata_only(wheels: Iterable[WheelMetadata]) -> Iterator[list[Path]]:
-    """A resolver reads only METADATA, so the real wheels need not be written for it."""
-    with tempfile.TemporaryDirectory(prefix="packager-") as folder:
-        paths = []
-        for wheel in wheels:
-            paths.append(Path(folder, wheel.filename))
-            dist_info = WheelName.of(wheel.filename).dist_info
-            with zipfile.ZipFile(paths[-1], "w") as stub:
-                stub.writestr(f"{dist_info}/METADATA", wheel.metadata)
-                stub.writestr(f"{dist_info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n")
-        yield paths
-
-
-def _run_pip_tools(wheels: Sequence[Path], release: Release, progress: Progress) -> list[str]:
-    progress.say("Resolving dependencies with pip-tools")
-    with tempfile.TemporaryDirectory(prefix="packager-") as folder:
-        lines = [*(f"--extra-index-url {url}" for url in release.indexes), "--only-binary :all:"]
-        lines += [*(wheel.as_uri() for wheel in wheels), *release.helpers]
-        Path(folder, "requirements.in").write_text("\n".join(lines), encoding="utf-8")
-        options = ("--quiet", "--no-config", "--no-annotate", "--strip-extras", "--allow-unsafe")
-        run_tool(
-            [
-                sys.executable,
-                "-m",
-                "piptools",
-                "compile",
-                *options,
-                "--output-file=pins.txt",
-                "requirements.in",
-            ],
-            doing="resolve the dependencies",
-            hint="check the requirements, the network and `pip config list`",
-            cwd=Path(folder),
-        )
-        return pins_in(Path(folder, "pins.txt").read_text(encoding="utf-8"))

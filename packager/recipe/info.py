@@ -6,6 +6,7 @@ from pydantic import Field, StringConstraints
 
 from packager.recipe.strict import Strict, Text, Variable
 from packager.recipe.suite import Suite
+from packager.recipe.values import Distribution, Sha256, WheelVersion
 
 RELEASE_INFO_NAME = "release.json"
 DEFAULT_LAUNCHER = "run_onnx.py"
@@ -151,6 +152,17 @@ class WheelInfo(Strict):
     """Whether it goes to a package index, if the recipe says."""
 
 
+class Pin(Strict):
+    """A dependency's one wheel, as the lock had it. It is not in the archive."""
+
+    name: Distribution
+    version: WheelVersion
+    file: str
+    sha256: Sha256
+    needed_by: tuple[str, ...] = ()
+    """The names of the GPUs' wheels that lead to it, if it is not for every machine."""
+
+
 class ReleaseInfo(Strict):
     schema_version: Literal[1] = Field(alias="schema")
     version: str
@@ -163,7 +175,9 @@ class ReleaseInfo(Strict):
     helpers: tuple[str, ...] = ()
     """Requirements of the scripts in the archive, which no wheel declares."""
     indexes: tuple[str, ...] = ()
-    """Package indexes that pip needs besides its own."""
+    """Package indexes that come before pip's own: a project that one of them has is taken from it."""
+    pins: tuple[Pin, ...] = Field(default=(), exclude_if=lambda pins: not pins)
+    """If it was built from a lock: all that `wheels` and the helpers require. Nothing else is installed."""
     suite: str | None = None
     """The name of the suite that every target must pass before publication."""
     required_suite: Suite | None = None

@@ -1,8 +1,11 @@
 """Downloads into the cache. A broken transfer is retried, and goes on where it stopped."""
 
+import json
 import re
 import shutil
 import time
+from collections.abc import Collection
+from email.utils import parsedate
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -11,7 +14,7 @@ from packager.cache import cache_root, cached_folder
 from packager.cache.entries import key_of
 from packager.errors import InputError, MachineError
 from packager.progress import Progress
-from packager.sources.network import http_client, require_network
+from packager.sources.network import http_client, is_offline, require_network
 
 if TYPE_CHECKING:
     import httpx
@@ -20,6 +23,8 @@ _WAITS = (0.5, 1.0, 2.0)
 _LONGEST_WAIT = 60
 _MOST_ATTEMPTS = 100
 _TIMEOUT = 30
+_EDITION = ".edition"  # No download's name starts with a dot.
+_HEADERS = {b"Accept-Encoding": b"identity", b"Cache-Control": b"no-cache"}
 _PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 
@@ -31,28 +36,66 @@ class _TransferError(Exception):
         self.wait = wait
 
 
-def download(url: str, progress: Progress, *, version: str = "", refresh: bool = False) -> Path:
-    """The cached file. A URL is fetched once for each `version`, unless `refresh` is set."""
+def download(url: str, progress: Progress, *, sha256: str | None = None, refresh: bool = False) -> Path:
+    """The cached file, if it has that hash or the server says that it is unchanged; else a new copy."""
     if not re.match(r"(?i)https?://[^/]", url):
         raise InputError(f"`{shown_url(url)}` is not an http or https URL")
-    key, name = key_of(url, version)[:32], _file_name(url)
+    key, name = key_of(url)[:32], _file_name(url)
     # This outlives a failed or interrupted run, so that the next one can resume.
     unfinished = cache_root() / "downloads" / f"{key}.unfinished"
-    fetched = False
 
     def fill(folder: Path) -> None:
-        nonlocal fetched
         require_network(shown_url(url))
         unfinished.mkdir(exist_ok=True)
         _fetch(url, name, unfinished, progress)
         (unfinished / "data").rename(folder / name)
+        if (unfinished / _EDITION).is_file():
+            (unfinished / _EDITION).rename(folder / _EDITION)
         shutil.rmtree(unfinished)
-        fetched = True
 
-    path = cached_folder("downloads", key, fill, checked=True, refresh=refresh) / name
-    if not fetched:
-        progress.say(f"Using the cached {name} (--refresh fetches it again)")
-    return path
+    def is_current(folder: Path, hashes: Collection[str]) -> bool:
+        if is_offline():
+            progress.say(f"Using the cached {name}, without asking whether it has changed")
+            return True
+        is_same = sha256 in hashes if sha256 else _is_unchanged(url, folder / _EDITION)
+        if is_same:
+            progress.say(f"Using the cached {name}")
+        return is_same
+
+    return cached_folder("downloads", key, fill, checked=True, refresh=refresh, is_current=is_current) / name
+
+
+def _edition(response: "httpx.Response") -> dict[str, str]:
+    """What tells this file from any other that the URL may give. Empty if the server sends no such thing."""
+    headers = response.headers
+    # Two files that a redirect leads to in turn may have the same tag or time.
+    place = key_of(shown_url(str(response.url)))
+    tag = headers.get("ETag", "")
+    if tag and not tag.startswith("W/"):
+        return {"place": place, "tag": tag}
+    modified, now = (parsedate(headers.get(name)) for name in ("Last-Modified", "Date"))
+    # A file that was written in this very second may be written again in it.
+    if modified and now and modified < now:
+        return {"place": place, "time": headers["Last-Modified"], "size": headers.get("Content-Length", "")}
+    return {}
+
+
+def _is_unchanged(url: str, edition_file: Path) -> bool:
+    """It reads no body. Times are compared here, as If-Modified-Since would miss an older file put back."""
+    import httpx
+
+    known = json.loads(edition_file.read_bytes()) if edition_file.is_file() else {}
+    if not known:
+        return False
+    headers = _HEADERS | ({b"If-None-Match": known["tag"].encode()} if "tag" in known else {})
+    try:
+        with (
+            http_client(_TIMEOUT) as client,
+            client.stream("GET", url, headers=headers, follow_redirects=True) as response,
+        ):
+            return response.status_code in (200, 304) and _edition(response) == known
+    except httpx.HTTPError:
+        return False  # The download will try again, and say what is wrong.
 
 
 def shown_url(url: str) -> str:
@@ -85,7 +128,8 @@ def _fetch(url: str, name: str, folder: Path, progress: Progress) -> None:
                 failures = 1 if _size(folder) > most_bytes else failures + 1
                 most_bytes = max(most_bytes, _size(folder))
                 if failures > len(_WAITS) or attempt == _MOST_ATTEMPTS:
-                    raise MachineError(f"could not download {shown_url(url)}: {reason}") from error
+                    hint = "if an earlier run downloaded it, --offline uses that copy"
+                    raise MachineError(f"could not download {shown_url(url)}: {reason}", hint) from error
                 wait = max(_WAITS[failures - 1], getattr(error, "wait", 0))
                 progress.say(f"Downloading {name} failed ({reason}); trying again in {wait:g} s")
                 time.sleep(wait)
@@ -96,8 +140,7 @@ def _attempt(client: "httpx.Client", url: str, name: str, folder: Path, progress
     # Without a validator the rest could come from a newer file than the start did.
     known = validator.read_bytes() if validator.is_file() else b""
     start = _size(folder) if known else 0
-    headers = {b"Accept-Encoding": b"identity"}
-    headers |= {b"Range": b"bytes=%d-" % start, b"If-Range": known} if start else {}
+    headers = _HEADERS | ({b"Range": b"bytes=%d-" % start, b"If-Range": known} if start else {})
     with client.stream("GET", url, headers=headers, follow_redirects=True) as response:
         status = response.status_code
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
@@ -110,6 +153,7 @@ def _attempt(client: "httpx.Client", url: str, name: str, folder: Path, progress
         if status == 200:
             start = 0
             data.unlink(missing_ok=True)
+            (folder / _EDITION).write_text(json.dumps(_edition(response)), encoding="ascii")
             validator.write_bytes(_validator(response))
         length = response.headers.get("Content-Length", "")
         total = start + int(length) if length.isdigit() else None

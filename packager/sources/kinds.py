@@ -31,6 +31,8 @@ class SourceRequest:
     offline: bool
     """Whether the network is out of bounds."""
     progress: Progress
+    locked: str | None = None
+    """The hash that the lock pins. A cached file that has it need not be asked for again."""
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,17 @@ def _path(request: SourceRequest) -> Path:
 def _url(request: SourceRequest) -> Path:
     from packager.sources.download import download
 
-    return download(request.location, request.progress, version=request.sha256 or "", refresh=request.refresh)
+    pinned = request.sha256 or request.locked
+    return download(request.location, request.progress, sha256=pinned, refresh=request.refresh)
 
 
 def _pypi(request: SourceRequest) -> Path:
     from packager.sources.pypi import fetch_wheel
 
-    return fetch_wheel(
-        request.location, request.python, request.platform, request.progress, indexes=request.indexes
-    )
+    pinned = request.sha256 or request.locked
+    current = [pinned] if pinned and not request.refresh else []
+    target = (request.python, request.platform)
+    return fetch_wheel(request.location, *target, request.progress, indexes=request.indexes, current=current)
 
 
 def _env(request: SourceRequest) -> list[Path]:

@@ -4,24 +4,33 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from packager.cache import cached_folder
-from packager.errors import InputError, MachineError
+from packager.cache.entries import key_of
+from packager.errors import InputError, MachineError, PackagerError
 from packager.process import last_words, run_tool
 from packager.progress import SILENT, Progress
-from packager.sources.network import require_network
+from packager.sources.indexes import is_public, pip_settings, with_password
+from packager.sources.network import is_offline, require_network
 from packager.wheelfile.platforms import compatible_platforms
 
 
 class TooLargeError(Exception):
     def __init__(self, size: int) -> None:
         self.size = size
+
+
+class NoWheelError(MachineError):
+    versions: Sequence[Version] = ()
+    """Those that do have a wheel for the target."""
 
 
 def parse_pin(pin: str) -> tuple[str, str]:
@@ -31,33 +40,85 @@ def parse_pin(pin: str) -> tuple[str, str]:
         (specifier,) = requirement.specifier
     except (InvalidRequirement, ValueError):
         specifier = None
-    if specifier is None or specifier.operator != "==" or "*" in specifier.version:
+    if specifier is None or specifier.operator not in ("==", "===") or "*" in specifier.version:
         raise InputError(f"`{pin}` does not pin one version", "write it as name==1.2.3")
     return canonicalize_name(requirement.name), specifier.version
 
 
 def fetch_wheel(
-    pin: str, python: str, platform: str, progress: Progress = SILENT, *, indexes: Sequence[str] = ()
+    pin: str,
+    python: str,
+    platform: str,
+    progress: Progress = SILENT,
+    *,
+    indexes: Sequence[str] = (),
+    sha256: str | None = None,
+    current: Collection[str] | None = None,
 ) -> Path:
-    """The cached wheel of `name==version` for a Python version such as `3.14` and a platform tag."""
+    """The cached wheel of `name==version` for a Python version such as `3.14` and a platform tag.
+
+    With `sha256`, it is that file or none. Otherwise, if `current` is given, a cached wheel must have one
+    of those hashes or the index is asked again: a version can gain files, and a private index replace them.
+    """
     name, version = parse_pin(pin)
+    wanted = f"{name} {version} for Python {python} on {platform}"
+    line = f"{name}{Requirement(pin).specifier}" + (f" --hash=sha256:{sha256}" if sha256 else "")
 
     def download(folder: Path) -> None:
         require_network(f"the wheel of {name} {version}")
-        progress.say(f"Fetching {name} {version} for Python {python} on {platform}")
-        run_tool(
-            [
-                *(sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--dest", folder),
-                *pip_target_options(python, platform),
-                *(f"--extra-index-url={url}" for url in indexes),
-                f"{name}=={version}",
-            ],
-            doing=f"fetch {name} {version} for Python {python} on {platform}",
-            hint="check the pin, the network and `pip config list`",
-        )
+        progress.say(f"Fetching {wanted}")
+        options = [f"--dest={folder}", *pip_target_options(python, platform)]
+        result = _download_from_its_index(line, options, indexes, f"fetch {wanted}")
+        if result.returncode:
+            raise _fetch_error(result, name, wanted)
 
-    folder = cached_folder("pypi", f"{name}-{version}-{python}-{platform}", download, checked=True)
+    def is_current(folder: Path, hashes: Collection[str]) -> bool:
+        if sha256:
+            return sha256 in hashes
+        return current is None or is_offline() or any(one in current for one in hashes)
+
+    key = f"{name}-{version}-{python}-{platform}" + (f"-{key_of(*indexes)[:8]}" if indexes else "")
+    folder = cached_folder("pypi", key, download, checked=True, is_current=is_current)
     return next(folder.glob("*.whl"))
+
+
+def _download_from_its_index(
+    line: str, options: Sequence[str], indexes: Sequence[str], doing: str
+) -> subprocess.CompletedProcess[str]:
+    """pip gives no index priority, so each is asked alone, until one has the project."""
+    settings = pip_settings() if indexes else {}
+    with tempfile.TemporaryDirectory(prefix="packager-") as scratch:
+        request, log = Path(scratch, "requirements.txt"), Path(scratch, "log")
+        request.write_text(line, encoding="utf-8")
+        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", *options]
+        command += [f"--requirement={request}", f"--log={log}"]
+        for index in indexes:
+            # pip takes an empty variable for an unset one, and would add the configured indexes.
+            alone = dict.fromkeys(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), with_password(index, settings))
+            log.write_bytes(b"")
+            result = run_tool(command, doing=doing, env=os.environ | alone, check=False)
+            # An index that is down or refuses the password must not pass for one that lacks the project.
+            statuses = re.findall(rb"Could not fetch URL \S+ (\d+) Client Error", log.read_bytes())
+            is_absent = b"404" in statuses or (b"403" in statuses and is_public(index))
+            if not (result.returncode and is_absent):
+                return result
+        return run_tool(command, doing=doing, check=False)
+
+
+def _fetch_error(result: subprocess.CompletedProcess[str], name: str, wanted: str) -> PackagerError:
+    if "DO NOT MATCH THE HASHES" in result.stderr:
+        return InputError(
+            f"the index gave {wanted} with other bytes than the lock's",
+            f"if the new file is right, run `packager lock --upgrade {name}` and build again",
+        )
+    message = f"could not fetch {wanted}: {last_words(result)}"
+    hint = "check the pin, the network and `pip config list`; --offline uses what the cache has"
+    offered = re.search(r"\(from versions: (\d.*)\)", result.stderr)
+    if not offered:
+        return MachineError(message, hint)
+    error = NoWheelError(message, hint)
+    error.versions = [Version(text) for text in offered[1].split(", ")]
+    return error
 
 
 def fetch_within(requirement: str, python: str, platform: str, folder: Path, most_bytes: int) -> Path:

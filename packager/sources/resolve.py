@@ -1,5 +1,6 @@
 """A release's sources, each fetched and listed when it is first needed."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from packager.sources.kinds import SourceRequest, source_kinds
 from packager.sources.network import is_offline
 from packager.sources.tree import Tree, extract_member, one_file_tree, read_tree
 
+_HASH_MARK = "#sha256="
+
 
 def override_sources(release: Release, overrides: Mapping[str, str]) -> Release:
     """Apply `--source`: each value is a path, a URL, or KIND:LOCATION such as `env:LIB`."""
@@ -24,17 +27,29 @@ def override_sources(release: Release, overrides: Mapping[str, str]) -> Release:
         )
         if not name:
             raise InputError(f"the recipe has no source `{given}`", suggest(given, sources, "sources"))
-        kind, colon, location = value.partition(":")
-        if re.match(r"\w\w+://", value):
-            kind, location = kind if kind in source_kinds() else "url", value
-        elif not colon or kind not in source_kinds():
-            kind, location = "path", value
-        if not location.strip():
-            raise InputError(f"--source {given} has no location", "give a path, a URL, or KIND:LOCATION")
-        sources[name] = replace(
-            sources[name], kind=kind, location=location, base=Path(), place=None, sha256=None, member=None
-        )
+        sources[name] = _overridden(sources[name], value)
     return replace(release, sources=sources)
+
+
+def _overridden(source: Source, value: str) -> Source:
+    """A file must still have the recipe's hash, unless the value ends in one of its own."""
+    value, has_hash, given_hash = value.partition(_HASH_MARK)
+    if has_hash and not re.fullmatch(r"[0-9a-fA-F]{64}", given_hash):
+        raise InputError(f"--source {source.name} has no SHA-256 after {_HASH_MARK}", "give its 64 digits")
+    kind, colon, location = value.partition(":")
+    if re.match(r"\w\w+://", value):
+        kind, location = kind if kind in source_kinds() else "url", value
+    elif not colon or kind not in source_kinds():
+        kind, location = "path", value
+    if not location.strip():
+        raise InputError(f"--source {source.name} has no location", "give a path, a URL, or KIND:LOCATION")
+    is_folder = kind in ("env", "bundled") or (kind == "path" and os.path.isdir(os.path.expanduser(location)))
+    sha256 = given_hash.lower() or (None if is_folder else source.sha256)
+    # The recipe's `member` lies in the recipe's file, and so in any copy of it.
+    member = source.member if sha256 and sha256 == source.sha256 else None
+    return replace(
+        source, kind=kind, location=location, base=Path(), place=None, sha256=sha256, member=member
+    )
 
 
 class Sources:
@@ -45,10 +60,14 @@ class Sources:
         *,
         refresh: bool = False,
         skip: Collection[Path] = (),
-        refreshed: Collection[str] = (),
+        locked: Mapping[str, str] | None = None,
+        earlier: Sequence["Sources"] = (),
     ) -> None:
-        """`refreshed` has the locations that this run has already fetched again."""
-        self._refreshed = refreshed
+        """`locked` has the lock's hashes. `earlier` are those of this run's other Pythons."""
+        self._locked = locked or {}
+        self._refreshed = {location for sources in earlier for location in sources._locations()}
+        # Each URL is asked once, so that every Python's zip has the same file.
+        self._downloads: dict[str, Path | Sequence[Path]] = earlier[0]._downloads if earlier else {}
         self._release, self._progress, self._refresh, self._skip = release, progress, refresh, skip
         self._fetched: dict[str, Path | Sequence[Path]] = {}
         self._trees: dict[object, Tree] = {}
@@ -86,7 +105,7 @@ class Sources:
             if self._release.sources[name].kind != "bundled"
         }
 
-    def locations(self) -> set[str]:
+    def _locations(self) -> set[str]:
         """Of each source that has been read."""
         return {self._release.sources[name].location for name in self._fetched}
 
@@ -96,36 +115,49 @@ class Sources:
 
     def _fetch(self, source: Source) -> Path | Sequence[Path]:
         if source.name not in self._fetched:
-            release = self._release
-            request = SourceRequest(
-                *(source.location, source.base, release.python, release.platform, release.indexes),
-                *(
-                    source.sha256,
-                    self._refresh and source.location not in self._refreshed,
-                    is_offline(),
-                    self._progress,
-                ),
-            )
             with _blaming(source):
-                found = source_kinds()[source.kind].fetch(request) if source.kind else []
+                found = self._downloads.get(source.location) or self._ask_its_kind(source)
+                if source.kind == "url":
+                    self._downloads[source.location] = found
                 if isinstance(found, Path):
                     self.paths[source.name] = found
                 if source.sha256:
-                    _check_hash(found, source.sha256)
+                    _check_hash(found, source)
                 if source.member:
                     found = extract_member(read_tree(source.name, found, self._progress), source.member)
             self._fetched[source.name] = found
         return self._fetched[source.name]
 
-
-def _check_hash(found: Path | Sequence[Path], expected: str) -> None:
-    if not isinstance(found, Path) or not found.is_file():
-        raise InputError("`sha256` needs one file, but this is a folder", "remove `sha256`")
-    if (actual := sha256_of(found)) != expected:
-        raise InputError(
-            f"{found.name} has the SHA-256 {actual}, not the recipe's {expected}",
-            "if the new file is right, update `sha256`; --refresh downloads a URL again",
+    def _ask_its_kind(self, source: Source) -> Path | Sequence[Path]:
+        if not source.kind:
+            return []
+        request = SourceRequest(
+            location=source.location,
+            base=source.base,
+            python=self._release.python,
+            platform=self._release.platform,
+            indexes=self._release.indexes,
+            sha256=source.sha256,
+            refresh=self._refresh and source.location not in self._refreshed,
+            offline=is_offline(),
+            progress=self._progress,
+            locked=None if source.member else self._locked.get(source.name),
         )
+        return source_kinds()[source.kind].fetch(request)
+
+
+def _check_hash(found: Path | Sequence[Path], source: Source) -> None:
+    if not isinstance(found, Path) or not found.is_file():
+        if source.place or source.kind in ("path", "env"):
+            raise InputError("`sha256` needs one file, but this is a folder", "remove `sha256`")
+        return  # `--source` has put a plugin's folder in the place of the recipe's file.
+    actual = sha256_of(found)
+    if actual == source.sha256:
+        return
+    hint = "if the new file is right, update `sha256`"
+    if not source.place:
+        hint = f"to use this other file on purpose, end the location with {_HASH_MARK}{actual}"
+    raise InputError(f"{found.name} has the SHA-256 {actual}, not the pinned {source.sha256}", hint)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import pytest
 from packaging.tags import platform_tags
 from wheel.wheelfile import WheelFile
 
-from packager.sources.dependencies import resolve_dependencies
 from tests.support.installers import run_module
 from tests.support.project import EVERYTHING, HEAD, codes, members, snapshot
 from tests.support.server import serving
@@ -60,8 +59,6 @@ def test_the_lock_is_for_the_target_and_records_no_address(project, index):
     assert list(pins(text)) == ["bar", "colours", "helper"]
     assert "/" not in text
     assert lock(project)[1] == text
-    offer(index, "helper", "2.0")
-    assert pins(lock(project)[1])["helper"] == "2.0"
 
 
 def test_pip_tools_locks_for_this_host_and_the_second_zip_installs_with_no_index(project, index, tmp_path):
@@ -81,27 +78,23 @@ def test_pip_tools_locks_for_this_host_and_the_second_zip_installs_with_no_index
     assert "demo_1.0_offline.zip" not in snapshot(project.out)
 
 
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (lambda project: project.file("a.txt", b"DATA"), "`payload` has changed"),
-        (lambda project: project.file("new.txt"), "`payload` has changed"),
-        (
-            lambda project: project.recipe(RECIPE.replace('"bar"', '"bar>=2"'), WITH_HELPER),
-            "not in the lock: bar>=2",
-        ),
-        (lambda project: project.recipe(RECIPE), "are gone: helper"),
-        (lambda project: project.recipe(RECIPE, WITH_HELPER.replace("3.14", "3.13")), "Python 3.13"),
-    ],
-)
-def test_a_locked_build_refuses_drift(project, index, change, words):
+def test_a_locked_build_refuses_drift(project, index):
     lock(project)
     project.build("--locked")
     before = snapshot(project.out)
-    change(project)
-    result = project.try_build("--locked", "--json")
-    assert (result.returncode, set(codes(result)), snapshot(project.out)) == (1, {"lock-drift"}, before)
-    assert words in result.stderr
+
+    def refusal():
+        result = project.try_build("--locked", "--json")
+        assert (result.returncode, set(codes(result)), snapshot(project.out)) == (1, {"lock-drift"}, before)
+        return result.stderr
+
+    project.recipe(RECIPE.replace('"bar"', '"bar>=2"'), WITH_HELPER)
+    assert "not in the lock: bar>=2" in refusal()
+    project.recipe(RECIPE)
+    assert "are gone: helper" in refusal()
+    project.recipe(RECIPE, WITH_HELPER)
+    project.file("new.txt")
+    assert "`payload` has changed" in refusal()
 
 
 def test_a_dependency_with_other_bytes_is_refused(project, index):
@@ -133,10 +126,6 @@ def test_offline_uses_the_cache_and_never_the_network(project, index):
         project.build(source, "--offline", "--locked", "--with-dependencies")
     assert asked == ["/a.txt"]
     assert "wheels/colours-1.0-py3-none-any.whl" in members(project.out / "demo_1.0_offline.zip")
-
-
-def test_a_glibc_version_that_uv_does_not_name(index):
-    assert resolve_dependencies([], ["bar"], "3.14", "manylinux_2_27_x86_64") == ["bar==1.0", "posixy==1.0"]
 
 
 def test_only_a_lock_is_overwritten(project):

@@ -76,7 +76,7 @@ def test_rocm_is_required_and_not_shipped(tmp_path):
     assert {
         f"rocm-sdk-{part}=={ROCM}" for part in ("core", "libraries", "device-gfx1150", "device-gfx1152")
     } < {*requirements(tmp_path, "onnxruntime_ep_hip")}
-    assert b"--extra-index-url https://rocm.nightlies.amd.com/whl-multi-arch/ " in inside["INSTALL.txt"]
+    assert b"uv pip install --index https://rocm.nightlies.amd.com/whl-multi-arch/ " in inside["INSTALL.txt"]
     assert b"hipblaslt.dll" not in (tmp_path / "out" / "sbom.cdx.json").read_bytes()
 
 

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from packager.errors import InputError, MachineError
-from packager.sources.dependencies import fetch_dependencies, resolve_dependencies
+from packager.sources.dependencies import fetch_dependencies
 
 
 def wheel(folder, name, version="1.0", requires=(), tag="py3-none-any"):
@@ -19,6 +19,10 @@ def wheel(folder, name, version="1.0", requires=(), tag="py3-none-any"):
         archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
         archive.writestr(f"{info}/RECORD", "")
     return path
+
+
+def resolve_dependencies(*question):
+    return ["==".join(path.name.split("-")[:2]) for path in fetch_dependencies(*question)]
 
 
 @pytest.fixture

@@ -35,15 +35,10 @@ class Host:
         return request.reply(206 if resumes else 200, self.data[start:], {"ETag": tag, **span}, send=fault)
 
 
-def test_a_download_is_cached_until_refreshed_or_damaged():
-    with serving(host := Host()) as url:
-        path = download(f"{url}/a.zip", SILENT)
+def test_a_damaged_download_is_fetched_again():
+    with serving(Host()) as url:
+        download(f"{url}/a.zip", SILENT).write_bytes(b"x" * len(DATA))
         assert download(f"{url}/a.zip", SILENT).read_bytes() == DATA
-        assert len(host.starts) == 1
-        path.write_bytes(b"x" * len(DATA))
-        assert download(f"{url}/a.zip", SILENT).read_bytes() == DATA
-        host.data = b"newer"
-        assert download(f"{url}/a.zip", SILENT, refresh=True).read_bytes() == b"newer"
 
 
 @pytest.mark.parametrize(("ranges", "starts"), [(True, [0, 100_000, 150_000]), (False, [0, 0, 0])])

@@ -70,6 +70,18 @@ class Wheel:
 
 
 @dataclass(frozen=True)
+class Pin:
+    """A dependency's one wheel, as the release's lock had it."""
+
+    name: str
+    version: str
+    file: str
+    sha256: str
+    needed_by: list[str]
+    """The names of the GPUs' wheels that lead to it, if it is not for every machine."""
+
+
+@dataclass(frozen=True)
 class Binary:
     name: str
     exports: list[str]
@@ -95,9 +107,15 @@ class Release:
     indexes: list[str] = field(default_factory=list)
     with_dependencies: bool = False
     """Whether `wheels` has all that they and the helpers require."""
+    pins: list[Pin] = field(default_factory=list)
+    """If it was built from a lock: all that they and the helpers require."""
 
     def from_driver(self, library: str) -> bool:
         return any(name_matches(library, pattern) for pattern in self.driver)
+
+    def pins_for(self, wheels: list[Wheel]) -> list[Pin]:
+        names = {wheel.name for wheel in wheels}
+        return [pin for pin in self.pins if not pin.needed_by or names.intersection(pin.needed_by)]
 
     def declared_libraries(self) -> list[str]:
         """Patterns for all that the recipe says is loaded by name."""
@@ -121,6 +139,7 @@ def read_release(facts: dict[str, Any]) -> Release:
         provider=Provider(**policy["provider"]),
         indexes=facts["indexes"],
         with_dependencies=facts["with_dependencies"],
+        pins=[Pin(**pin) for pin in facts.get("pins", ())],
     )
 
 

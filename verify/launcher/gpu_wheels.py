@@ -10,6 +10,7 @@ from typing import Any, Collection
 from .child import shown_command
 from .facts import Release, Wheel, canonical_name
 from .gpu import gpu_title, identify_gpus
+from .installation import REINSTALL
 from .problems import EXIT_BAD_INPUT, Finding, LauncherError
 from .survey import survey_gpus
 from .vendor import GPU_VENDORS
@@ -66,12 +67,15 @@ def check_gpu_wheels(
     else:
         missing = wheels_for_gpus(release, gpus) if absent == gpu_wheels(release) else []
         message = "no GPU's wheel is installed, and this machine's GPU is unknown"
-    if all((archive / wheel.file).is_file() for wheel in missing):
-        wanted = [str(archive / wheel.file) for wheel in missing]
+    target = served[0]["arch"] if served else EVERY_TARGET
+    if not all((archive / wheel.file).is_file() for wheel in missing):
+        wanted = dict.fromkeys(_requirement_for(release, wheel, target) for wheel in missing)
+        hint = _index_advice(release, list(wanted))
+    elif release.pins or release.indexes:  # pip alone knows neither the pins nor which index comes first.
+        hint = f"{REINSTALL}, and with --target {target}"
     else:
-        extra = served[0]["arch"] if served else EVERY_TARGET
-        wanted = list(dict.fromkeys(_requirement_for(release, wheel, extra) for wheel in missing))
-    hint = f"run: {_pip_command(release, wanted)}"
+        files = [str(archive / wheel.file) for wheel in missing]
+        hint = f"run: {shown_command([sys.executable, '-m', 'pip', 'install', *files])}"
     return [Finding("wheel-missing", "error", message, hint, canonical_name(w.name)) for w in missing]
 
 
@@ -80,17 +84,15 @@ def _requirement_for(release: Release, wheel: Wheel, extra: str) -> str:
     return f"{main.name}[{extra}]=={main.version}" if main else f"{wheel.name}=={wheel.version}"
 
 
-def release_command(release: Release, gpus: list[dict[str, Any]]) -> str:
-    """What installs all that these GPUs need from an index."""
+def release_advice(release: Release, gpus: list[dict[str, Any]]) -> str:
+    """How to install all that these GPUs need from an index."""
     chosen = wheels_for_gpus(release, gpus)
     pins = [f"{w.name}=={w.version}" for w in release.wheels if not w.archs or w in chosen]
-    return _pip_command(release, [*pins, *release.helpers])
+    return _index_advice(release, [*pins, *release.helpers])
 
 
-def _pip_command(release: Release, wanted: list[str]) -> str:
-    return shown_command([sys.executable, "-m", "pip", "install", *index_options(release), *wanted])
-
-
-def index_options(release: Release) -> list[str]:
-    indexes = [] if release.with_dependencies else release.indexes
-    return [word for url in indexes for word in ("--extra-index-url", url)]
+def _index_advice(release: Release, wanted: list[str]) -> str:
+    """With uv, which takes a project from the first index that has it. Anyone may own these names on PyPI."""
+    indexes = [word for url in ("INDEX", *release.indexes) for word in ("--index", url)]
+    command = shown_command(["uv", "pip", "install", "--python", sys.executable, *indexes, *wanted])
+    return f"install uv and, with the URL that this release came from as INDEX, run: {command}"

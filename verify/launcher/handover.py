@@ -37,7 +37,8 @@ def _venv_fault(venv: Venv, release: Release, must_be_sound: bool) -> str | None
         return "has lost its Python"
     if must_be_sound and not state.is_complete:
         return "is only half made"
-    if must_be_sound and not set(state.wheels.values()) <= {wheel.sha256 for wheel in release.wheels}:
+    released = {wheel.sha256 for wheel in release.wheels} | {pin.sha256 for pin in release.pins}
+    if must_be_sound and not set(state.wheels.values()) <= released:
         return f"holds {'another build' if state.version == release.version else state.version}"
     return None
 

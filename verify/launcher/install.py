@@ -13,8 +13,9 @@ from typing import Any, Sequence
 from .child import THIS_SCRIPT, as_shown, describe_exit, last_line, printed_object
 from .facts import Release, Wheel, canonical_name
 from .gpu import gpu_title
-from .gpu_wheels import gpu_wheels, release_command, visible_gpus, wheels_for_gpus, wheels_for_targets
+from .gpu_wheels import gpu_wheels, release_advice, visible_gpus, wheels_for_gpus, wheels_for_targets
 from .handover import STAY_FLAG, activated
+from .indexes import install_by_priority
 from .installation import FETCH_AGAIN, file_digest
 from .locks import FileLock
 from .pip_runs import Pip, given_pip, own_pip
@@ -65,10 +66,8 @@ class Installer:
         release, venv = self._release, self.venv
         if not all(wheel.sha256 for wheel in release.wheels):
             message = "pip installed this script, and only the one in a release's archive makes environments"
-            command = release_command(release, visible_gpus(release, self._request.timeout))
-            raise LauncherError(
-                EXIT_BAD_INPUT, "input-invalid", message, f"to complete this one, run: {command}"
-            )
+            advice = release_advice(release, visible_gpus(release, self._request.timeout))
+            raise LauncherError(EXIT_BAD_INPUT, "input-invalid", message, f"to complete this one, {advice}")
         check_venv_folder(venv)
         places = self._places()
         current = venv_python(venv)
@@ -91,6 +90,7 @@ class Installer:
             self._mend_python(base, current, has_moved)
             wheels, removed = self._mend_packages(pip, pip_wheel, wheels, before, has_moved)
             hashes = {canonical_name(wheel.name): wheel.sha256 for wheel in wheels}
+            hashes.update({canonical_name(pin.name): pin.sha256 for pin in release.pins_for(wheels)})
             venv.save(VenvState(release.version, release.python, str(venv.folder), hashes, is_complete=True))
         self.findings += remember_venv(venv)
         return {
@@ -165,7 +165,8 @@ class Installer:
     ) -> tuple[list[Wheel], list[str]]:
         """Returns the release's wheels that it now has, and the names of what had to be removed first."""
         release = self._release
-        also = ["pip"] if pip_wheel else []
+        pinned = {canonical_name(pin.name): pin.sha256 for pin in release.pins}
+        also = [*pinned, "pip"] if pip_wheel else [*pinned]
         probe = run_probe("environment", self._request.timeout, python=self.venv.python, also=also)
         if failure := probe.failure:
             hint = "give --install a new folder"
@@ -174,19 +175,37 @@ class Installer:
         # Another GPU's wheel stays if someone has installed it, and so must be this release's.
         kept = [w for w in release.wheels if w not in chosen and canonical_name(w.name) in found["installed"]]
         self._check_wheel_files(kept)
+        wheels = [wheel for wheel in release.wheels if wheel in (*chosen, *kept)]
+        pins = {canonical_name(pin.name): pin for pin in release.pins_for(wheels)}
         stale = {*found["unsound"], *found["rivals"], *(before.wheels.keys() - found["needed"])}
+        # pip would keep any build of the pinned version.
+        stale |= {name for name in pins if before.wheels.get(name) != pinned[name]}
         if has_moved:  # Their scripts name the old place.
             stale |= {*ours, *also}.intersection(found["with_scripts"])
         removed = _remove_packages(pip, found, stale)
-        wheels = [wheel for wheel in release.wheels if wheel in (*chosen, *kept)]
         intact = set(found["installed"]) - stale
         files = [self._archive / wheel.file for wheel in wheels if canonical_name(wheel.name) not in intact]
-        files += [pip_wheel] if pip_wheel and "pip" not in intact else []
-        pins = [f"{w.name}=={w.version}" for w in wheels if canonical_name(w.name) in intact]
-        if files or pins or release.helpers:
+        files += [pip_wheel] if pip_wheel and "pip" not in {*intact, *pins} else []
+        if wheels or files or release.helpers:
             _say("Installing the wheels and the helpers" + (", offline" if pip.is_offline else ""))
-            pip.install(files, [*pins, *release.helpers])
+            _install_packages(pip, wheels, files)
         return wheels, removed
+
+
+def _install_packages(pip: Pip, wheels: list[Wheel], files: list[Path]) -> None:
+    """`wheels` are all that the environment is to have, and `files` those that it lacks."""
+    release = pip.release
+    wanted = [*(f"{wheel.name}=={wheel.version}" for wheel in wheels), *release.helpers]
+    if release.pins:
+        pip.install_exactly(files, release.pins_for(wheels))
+        # With nowhere to look, pip can only confirm that nothing is missing.
+        replace(pip, places=(), is_offline=True).install([], wanted)
+    elif release.indexes and not pip.is_offline:
+        if files:
+            pip.install(files, [], "--no-deps")
+        pip.install_with("--constraint", install_by_priority(pip, wanted), *wanted)
+    else:
+        pip.install(files, wanted)
 
 
 def _remove_packages(pip: Pip, found: dict[str, Any], stale: set[str]) -> list[str]:

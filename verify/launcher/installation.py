@@ -199,4 +199,5 @@ def check_helpers(release: Release, installed: list[Installed]) -> list[Finding]
     if not absent:
         return []
     message = f"the benchmark scripts may need {', '.join(absent)}"
-    return [Finding("helper-missing", "note", message, f"pip install {' '.join(absent)}")]
+    hint = REINSTALL if release.pins or release.indexes else f"pip install {' '.join(absent)}"
+    return [Finding("helper-missing", "note", message, hint)]

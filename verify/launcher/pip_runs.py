@@ -6,13 +6,14 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Sequence
 
 from .child import as_shown, describe_exit
-from .facts import Release
-from .gpu_wheels import index_options
+from .facts import Pin, Release
+from .installation import file_digest
 from .problems import EXIT_BAD_ENVIRONMENT, LauncherError, printable
 from .pythons import Python, ask_python
 from .venvs import Venv
@@ -32,20 +33,60 @@ class Pip:
     """Folders of wheels, and single wheels."""
     is_offline: bool
 
-    def install(self, files: Sequence[Path], requirements: Sequence[str]) -> None:
-        options = ["--no-user", "--no-compile", "--prefer-binary", "--no-warn-script-location"]
-        options += ["--no-index", "--no-cache-dir"] if self.is_offline else index_options(self.release)
-        options += [f"--find-links={place.as_uri()}" for place in self.places]
+    def install(self, files: Sequence[Path], requirements: Sequence[str], *options: str) -> None:
+        """With pip's own indexes, and none of the release's."""
         # As URLs, since pip reads a `;` in a path as the start of a marker.
-        self._run(["install", "--progress-bar=off", *options, *(f.as_uri() for f in files), *requirements])
+        self._run([*self._installing(), *options, *(file.as_uri() for file in files), *requirements])
+
+    def install_exactly(self, files: Sequence[Path], pins: Sequence[Pin]) -> None:
+        """Those bytes and nothing else, so it does not matter which index offers them."""
+        lines = [f"{file.as_uri()} --hash=sha256:{file_digest(file, 'sha256').hex()}" for file in files]
+        lines += [f"{pin.name}==={pin.version} --hash=sha256:{pin.sha256}" for pin in pins]
+        if not self.is_offline:
+            lines += [f"--extra-index-url {url}" for url in self.release.indexes]
+        self.install_with("--requirement", lines, "--no-deps", "--require-hashes", "--only-binary=:all:")
+
+    def install_with(self, option: str, lines: Sequence[str], *arguments: str) -> None:
+        """`option` is one that takes a file, which gets those lines."""
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "pins.txt")
+            file.write_text("\n".join(lines), encoding="utf-8")
+            self.install([], [], f"{option}={file.as_uri()}", *arguments)
+
+    def try_index(self, requirements: Sequence[str], index: str) -> tuple[LauncherError | None, str]:
+        """Installs one project from that index and no other. Returns any failure, and pip's log."""
+        # pip takes an empty variable for an unset one, and would add the configured indexes.
+        alone = dict.fromkeys(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), index)
+        with tempfile.TemporaryDirectory() as folder:
+            log = Path(folder, "log")
+            log.touch()
+            arguments = [*self._installing(), "--no-deps", f"--log={log}", *requirements]
+            status, lines = self._output(arguments, alone, hidden=(*_PIP_CHATTER, "ERROR: "))
+            return self._failure(lines, status) if status else None, as_shown(log.read_bytes())
+
+    def settings(self) -> str:
+        """They may hold passwords, so no line is shown."""
+        return "\n".join(self._output(["config", "list"], {}, hidden=("",))[1])
 
     def uninstall(self, names: Sequence[str]) -> None:
         self._run(["uninstall", "--yes", *names])
 
+    def _installing(self) -> list[str]:
+        words = ["install", "--progress-bar=off", "--no-user", "--no-compile", "--prefer-binary"]
+        words += ["--no-warn-script-location", *(f"--find-links={place.as_uri()}" for place in self.places)]
+        return [*words, "--no-index", "--no-cache-dir"] if self.is_offline else words
+
     def _run(self, arguments: list[str]) -> None:
+        status, lines = self._output(arguments, {}, hidden=_PIP_CHATTER)
+        if status:
+            raise self._failure(lines, status)
+
+    def _output(
+        self, arguments: list[str], changes: dict[str, str], hidden: tuple[str, ...]
+    ) -> tuple[int, list[str]]:
         """Online, the user's own configuration counts, since it may name a proxy or a mirror."""
         variables = {name: value for name, value in os.environ.items() if name not in _PIP_PLACES}
-        variables.update({"PIP_CONFIG_FILE": os.devnull} if self.is_offline else {})
+        variables.update({"PIP_CONFIG_FILE": os.devnull} if self.is_offline else changes)
         program = self.program / "pip" if self.program.suffix == ".whl" else self.program
         command = [str(self.venv.python), "-I", "-X", "utf8", str(program), "--disable-pip-version-check"]
         command += ["--isolated"] if self.is_offline else []
@@ -56,17 +97,19 @@ class Pip:
             try:
                 for line in map(as_shown, pip.stdout or ()):
                     lines.append(line.rstrip())
-                    if line.strip() and not line.startswith(_PIP_CHATTER):
+                    if line.strip() and not line.startswith(hidden):
                         print(f"  {printable(lines[-1])}", file=sys.stderr, flush=True)
             except BaseException:
                 pip.kill()
                 raise
-        if pip.returncode:
-            raise self._failure(lines, pip.returncode)
+        return pip.returncode, lines
 
     def _failure(self, lines: list[str], status: int) -> LauncherError:
         errors = [line[7:] for line in lines if line.startswith("ERROR: ")] or [*filter(None, lines)][-1:]
         reason, hint = errors[0] if errors else describe_exit(status), "deal with that, and run this again"
+        if "DO NOT MATCH THE HASHES" in reason:
+            reason = "a dependency that it was offered is not the file that this release pins"
+            hint = "check pip's indexes and --dependencies, or use the release's _offline zip"
         if lacking := re.search(r"No matching distribution found for (\S+)", "\n".join(errors)):
             reason, hint = f"it cannot get {lacking[1]}", "put its wheel in a folder for --dependencies"
             if not self.is_offline:

@@ -31,7 +31,7 @@ class VenvState:
     python: str = ""
     place: str = ""
     wheels: dict[str, str] = field(default_factory=dict)
-    """The SHA-256 of each of the release's wheels that it has, by name."""
+    """The SHA-256 of each of the release's wheels and pins that it has, by name."""
     is_complete: bool = False
 
 

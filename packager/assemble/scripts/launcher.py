@@ -19,7 +19,7 @@ def launcher_facts(info: ReleaseInfo, *, with_provider: bool = True) -> dict[str
         mode="json",
         include={
             **dict.fromkeys(("version", "python", "platform", "sample", "wheels", "helpers"), True),
-            **dict.fromkeys(("indexes", "with_dependencies"), True),
+            **dict.fromkeys(("indexes", "pins", "with_dependencies"), True),
             "policy": policy,
         },
         exclude={"wheels": {"__all__": {"upload"}}},

@@ -1,11 +1,12 @@
 """How a user installs a release."""
 
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 
+from packager.assemble.writing.requirements import pinned_install_command
 from packager.recipe.info import ReleaseInfo
-from packager.wheelfile.names import WheelName
+
+INSTALL_NAME = "INSTALL.txt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +21,7 @@ def first_steps(info: ReleaseInfo) -> list[Instruction]:
     by_hand = tuple(install_commands(info))
     if not info.launcher:
         return [Instruction(f"{_opening(info)}:", by_hand)]
-    return [*launcher_steps(info), Instruction("To install all the wheels with pip instead:", by_hand)]
+    return [*launcher_steps(info), Instruction("To install all the wheels by hand instead:", by_hand)]
 
 
 def _opening(info: ReleaseInfo) -> str:
@@ -29,7 +30,9 @@ def _opening(info: ReleaseInfo) -> str:
 
 
 def launcher_steps(info: ReleaseInfo) -> list[Instruction]:
-    network = "It needs no network." if info.with_dependencies else "pip fetches what the wheels require."
+    network = "pip fetches what the wheels require" + (", as pinned by hash." if info.pins else ".")
+    if info.with_dependencies:
+        network = "It needs no network."
     return [
         Instruction(
             f"{_opening(info)}, start the installation with any Python from 3.8 on. It finds Python "
@@ -51,20 +54,21 @@ def launcher_command(info: ReleaseInfo, arguments: str) -> str:
 
 def install_commands(info: ReleaseInfo) -> list[str]:
     """For PowerShell or a POSIX shell, in the unpacked archive's folder."""
-    indexes = "".join(f" --extra-index-url {url}" for url in info.indexes)
     if info.platform.startswith("win"):
         environment = [f"py -{info.python} -m venv .venv", ".venv\\Scripts\\activate"]
         wheels = "(Get-ChildItem .\\wheels\\*.whl).FullName"
     else:
         environment = [f"python{info.python} -m venv .venv", ". .venv/bin/activate"]
         wheels = "wheels/*.whl"
-    return [*environment, f"pip install{indexes} {wheels}"]
+    if info.pins or info.with_dependencies:
+        return [*environment, pinned_install_command(info)]
+    if info.indexes:
+        # pip takes the highest version on any index, whoever put it there. uv stops at the first that has it.
+        indexes = " ".join(f"--index {url}" for url in info.indexes)
+        return [*environment, "pip install uv", f"uv pip install {indexes} {wheels}"]
+    return [*environment, f"pip install {wheels}"]
 
 
-def requirements_text(hashes: Mapping[str, str], file: str = "requirements.txt") -> str:
-    """A requirements file for the wheels of an archive, which are given by their paths in it."""
-    lines = [f"# python -m pip install --no-index --require-hashes -r {file}", "--find-links wheels"]
-    for path, sha256 in hashes.items():
-        name, version, *_ = WheelName.of(path)
-        lines.append(f"{name}=={version} --hash=sha256:{sha256}")
+def install_text(info: ReleaseInfo) -> str:
+    lines = ("Install the wheels from this folder with:", "", *install_commands(info))
     return "".join(f"{line}\n" for line in lines)

@@ -11,21 +11,22 @@ from pathlib import Path
 from packager import __version__
 from packager.assemble.describe import release_info, written_infos
 from packager.assemble.fingerprint import crc_of_file
-from packager.assemble.offline import offline_plan
+from packager.assemble.offline import Dependency, offline_plan, requirement_files
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, PlannedWheel, generated
 from packager.assemble.scan import digest_of
 from packager.assemble.wheels.sbom import SBOM_NAME, release_sbom
-from packager.assemble.writing.instructions import install_commands
+from packager.assemble.writing.instructions import INSTALL_NAME, install_text
 from packager.assemble.writing.manifest import MANIFEST_NAME, manifest_lines
 from packager.assemble.writing.origins import Origins
 from packager.assemble.writing.output import OutputFolder
 from packager.assemble.writing.pack import Packer, stored
 from packager.assemble.writing.readme import README_NAME, has_own_readme, readme_text
+from packager.assemble.writing.requirements import REQUIREMENTS_NAME, requirements_texts
 from packager.audit.wording import listed
 from packager.cache.entries import Entries
 from packager.formats.zipwrite import Digest, ZipWriter
 from packager.progress import Advance, Progress
-from packager.recipe.info import RELEASE_INFO_NAME, ReleaseInfo
+from packager.recipe.info import RELEASE_INFO_NAME, Pin, ReleaseInfo
 from packager.recipe.release import Release
 from packager.sources.content import Content, DiskFile
 
@@ -77,25 +78,27 @@ class ReleaseWriter:
         return name, self.digests[name]
 
     def write_archive(
-        self, plan: Plan, release: Release, wheels: Mapping[str, Digest], *, is_alone: bool = True
+        self,
+        plan: Plan,
+        release: Release,
+        wheels: Mapping[str, Digest],
+        pins: Sequence[Pin] = (),
+        *,
+        is_alone: bool = True,
     ) -> Plan:
         """Returns the plan with the files that depend on the finished wheels."""
-        plan = self._write_archive(plan, release, self._written(wheels))
+        plan = self._write_archive(plan, release, self._written(wheels), pins=tuple(pins))
         sbom = next(file for file in plan.files if file.path == SBOM_NAME)
         self._copy(sbom if is_alone else replace(sbom, path=plan.own_sbom))
         return plan
 
     def write_offline_archive(
-        self, plan: Plan, release: Release, wheels: Mapping[str, Digest], dependencies: Sequence[AdoptedWheel]
+        self, plan: Plan, release: Release, wheels: Mapping[str, Digest], dependencies: Sequence[Dependency]
     ) -> None:
         """The same release with its dependencies as further wheels, which lie only in this zip."""
-        everything = [
-            *self._written(wheels),
-            *((d.file.path, d.file.content, d.file.scan) for d in dependencies),
-        ]
-        hashes = {name: digest.sha256 for name, _, digest in everything}
-        offline = offline_plan(plan, dependencies, release.helpers, hashes)
-        self._write_archive(offline, release, everything)
+        files = [dependency.wheel.file for dependency in dependencies]
+        everything = [*self._written(wheels), *((file.path, file.content, file.scan) for file in files)]
+        self._write_archive(offline_plan(plan, dependencies), release, everything, with_dependencies=True)
 
     def write_manifest(self, plan: Plan, *others: Plan, origins: Origins | None = None) -> None:
         path = self._stage(MANIFEST_NAME)
@@ -108,9 +111,14 @@ class ReleaseWriter:
             (name, DiskFile(str(self._paths[name]), digest.size), digest) for name, digest in wheels.items()
         ]
 
-    def _write_archive(self, plan: Plan, release: Release, wheels: Sequence[_Finished]) -> Plan:
+    def _write_archive(
+        self, plan: Plan, release: Release, wheels: Sequence[_Finished], **facts: object
+    ) -> Plan:
+        """`facts` go into release.json."""
         digests = {name: digest for name, _, digest in wheels}
-        plan = replace(plan, files=(*plan.files, *_describing_files(plan, release, digests)))
+        info = release_info(release, plan.version, plan.is_sample, written_infos(plan, digests))
+        info = info.model_copy(update={"gpu_wheels": plan.gpu_wheels, **facts})
+        plan = replace(plan, files=(*plan.files, *_describing_files(plan, release, info, digests)))
         self._write_zip(plan.archive, plan.files, wheels)
         return plan
 
@@ -176,16 +184,25 @@ def _finish(advance: Advance, one: _Zip, writer: ZipWriter) -> Digest:
 
 def generated_names(release: Release | ReleaseInfo, with_dependencies: bool = False) -> list[str]:
     """The archive's files that describe the finished wheels, and so are made last."""
-    optional = (release.launcher, release.indexes and "INSTALL.txt", with_dependencies and "requirements.txt")
-    names = (*optional, release.launcher and README_NAME)
-    return [RELEASE_INFO_NAME, SBOM_NAME, *(name for name in names if isinstance(name, str))]
+    names = [RELEASE_INFO_NAME, SBOM_NAME]
+    if release.launcher:
+        names += [release.launcher, README_NAME]
+    is_pinned = isinstance(release, ReleaseInfo) and bool(release.pins)
+    if release.indexes or (is_pinned and not release.launcher):
+        names.append(INSTALL_NAME)
+    if isinstance(release, ReleaseInfo) and (is_pinned or with_dependencies):
+        names += requirement_files(release.wheels).values()
+    if is_pinned or with_dependencies:
+        names.append(REQUIREMENTS_NAME)
+    return names
 
 
-def _describing_files(plan: Plan, release: Release, wheels: Mapping[str, Digest]) -> Iterator[PlannedFile]:
-    info = release_info(release, plan.version, plan.is_sample, written_infos(plan, wheels))
-    if any(file.path == "requirements.txt" and not file.origin for file in plan.files):
-        info = info.model_copy(update={"with_dependencies": True})
-    info = info.model_copy(update={"gpu_wheels": plan.gpu_wheels})
+def _describing_files(
+    plan: Plan, release: Release, info: ReleaseInfo, wheels: Mapping[str, Digest]
+) -> Iterator[PlannedFile]:
+    if info.pins or info.with_dependencies:
+        for name, text in requirements_texts(info).items():
+            yield generated(name, text.encode(), "pins every wheel that is to be installed")
     yield generated(
         RELEASE_INFO_NAME, info.model_dump_json(indent=2).encode() + b"\n", "describes the release"
     )
@@ -196,8 +213,5 @@ def _describing_files(plan: Plan, release: Release, wheels: Mapping[str, Digest]
         yield generated(release.launcher, render_launcher(info), "the launcher")
         if not has_own_readme(paths := [file.path for file in plan.files]):
             yield generated(README_NAME, readme_text(info, paths).encode(), "the first steps")
-    if release.indexes:
-        text = "".join(
-            f"{line}\n" for line in ("Install the wheels from this folder with:", "", *install_commands(info))
-        )
-        yield generated("INSTALL.txt", text.encode(), "names the package indexes")
+    if INSTALL_NAME in generated_names(info):
+        yield generated(INSTALL_NAME, install_text(info).encode(), "how to install the wheels")
