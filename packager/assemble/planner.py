@@ -31,7 +31,9 @@ from packager.findings import Finding
 from packager.progress import Advance, Progress
 from packager.recipe.per_gpu import processors_of
 from packager.recipe.release import FileGroup, Release, WheelRecipe
+from packager.sources.listing import OUTSIDE, folders_of
 from packager.sources.resolve import Sources
+from packager.sources.tree import Tree
 
 _SCANS_IN_FLIGHT = 1024
 
@@ -213,8 +215,19 @@ class Planner:
         left = {}
         for tree in self._sources.listed():
             taken = {f.origin.path for group in files for f in group if f.origin and f.origin.tree is tree}
-            left[tree.name] = tuple(path for path in tree.files if path not in taken)
+            left[tree.name] = _not_taken(tree, taken)
         return left
+
+
+def _not_taken(tree: Tree, taken: set[str]) -> tuple[str, ...]:
+    """A link out of the source that gave nothing stands for its files, whose names are not the source's."""
+    unused = {link for link, target in tree.links.items() if target == OUTSIDE}
+    left = (path for path in tree.files if path not in taken)
+    if not unused:
+        return tuple(left)
+    unused -= {folder for path in taken for folder in folders_of(path)}
+    shown = (next(filter(unused.__contains__, folders_of(path)), path) for path in left)
+    return tuple(dict.fromkeys(shown))
 
 
 def _with_files(release: Release, payloads: _Payloads) -> list[tuple[WheelRecipe, list[PlannedFile]]]:

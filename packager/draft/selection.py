@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from packager.assemble.choose.patterns import compile_patterns
+from packager.sources.listing import folders_of
 
 _WORTH_A_WILDCARD = 4
 _LICENSE = re.compile(
@@ -31,21 +32,16 @@ def patterns_for(wanted: Collection[str], available: Iterable[str]) -> dict[str,
         *(escaped(name) for name in files if _suffix(name) not in common),
     ]
     kept, included = set(wanted), compile_patterns(include)
-    kept_folders = {folder for path in wanted for folder in _folders_of(path)}
+    kept_folders = {folder for path in wanted for folder in folders_of(path)}
     unwanted = (path for path in available if path not in kept and included.fullmatch(path))
     exclude = dict.fromkeys(_exclusion(path, kept_folders) for path in unwanted)
     return {"include": include, "exclude": list(exclude) or None}
 
 
-def _folders_of(path: str) -> list[str]:
-    """The outermost first."""
-    return [path[:index] for index, character in enumerate(path) if character == "/"]
-
-
 def _exclusion(path: str, kept_folders: Collection[str]) -> str:
     if "__pycache__/" in path:
         return "**/__pycache__/**"
-    unwanted = (folder for folder in _folders_of(path) if folder not in kept_folders)
+    unwanted = (folder for folder in folders_of(path) if folder not in kept_folders)
     return next((f"{escaped(folder)}/**" for folder in unwanted), escaped(path))
 
 

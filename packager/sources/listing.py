@@ -104,6 +104,11 @@ def with_links(archive: Path, files: dict[str, Content], links: Mapping[str, str
     return Listing(files.items(), targets)
 
 
+def folders_of(path: str) -> list[str]:
+    """The outermost first."""
+    return [path[:index] for index, character in enumerate(path) if character == "/"]
+
+
 def _is_litter(path: str) -> bool:
     return bool(_LITTER.search(f"/{path}"))
 

@@ -71,6 +71,7 @@ def test_no_wildcard_takes_private_files_and_the_build_says_so(project):
         *("data/folder", "NOTICE", "settings.txt"),
     }
     assert MARK not in result.stdout + result.stderr
+    assert "secret.txt" not in str(project.manifest())
 
 
 @needs_links
