@@ -51,9 +51,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
             "sign all that is published with this OpenSSH key; the evidence must be signed too",
         ),
         ("--trust", "FILE", "an allowed_signers file; only evidence that one of them signed opens the gate"),
-        ("--previous", "PATH", "compare with this zip, or folder of zips, and not with the destination's"),
+        ("--previous", "PATH", "compare with this zip, or folder of zips, as well as with the destination's"),
     ):
         parser.add_argument(flag, metavar=metavar, type=typed_path, help=text)
+    parser.add_argument(
+        "--upload",
+        metavar="WHEEL",
+        action="append",
+        default=[],
+        help="give an index this adopted wheel too, as `upload = true` would",
+    )
     parser.add_argument(
         "--dry-run", action="store_true", help="show the verdict and the uploads, but send nothing"
     )
@@ -73,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
         sign=args.sign,
         trust=args.trust,
         previous=args.previous,
+        upload=args.upload,
         progress=stderr_progress(args.quiet),
     )
     gate = result.gate
@@ -142,10 +150,11 @@ def _print(result: "PublishResult", destination: str) -> None:
         if table:
             print_table(header, table, right)
             print()
-    for previous, accepted in ((part.previous, part.accepted) for part in gate.each if part.previous):
-        print(printable(f"Compared with {previous}."))
-        for loss, reason in accepted.items():
-            print(printable(f"  Waived: {loss} ({reason})"))
+    for part in gate.each:
+        if part.previous:
+            print(printable(f"Compared with {part.previous}."))
+        for loss, reason in part.accepted.items():
+            print(printable(f"Waived: {loss} ({reason})"))
     if result.published:
         print(printable(f"Published to {shown_url(destination)}."))
     else:

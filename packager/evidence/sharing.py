@@ -55,6 +55,8 @@ def _likeness(archive: Path, info: ReleaseInfo) -> dict[str, str]:
         filename = wheel.file.rpartition("/")[2]
         may_differ = filename not in (info.gpu_wheels or ()) and WheelName.of(filename).tag.startswith("cp")
         likeness[wheel.name] = wheel.version if may_differ else wheel.sha256
+    for pin in info.pins:
+        likeness[pin.name] = pin.version if WheelName.of(pin.file).tag.startswith("cp") else pin.sha256
     return likeness
 
 

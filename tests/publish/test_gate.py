@@ -72,7 +72,7 @@ def test_a_folder_that_disagrees_with_its_checksums_is_refused_but_a_lone_zip_is
     assert shipment.publish("--evidence", "out/evidence").returncode == 0
 
 
-def test_a_sample_goes_only_to_a_folder(shipment, sample_release):
+def test_a_sample_goes_only_to_a_folder(shipment, sample_release, github):
     shipment.archive = sample_release
     waivers = [f"--waive={name}=A sample" for name in ("strix-halo", "strix-point", "krackan-point", "gpt2")]
     assert codes(closed(shipment, *waivers, "--dry-run", to="github:o/r")) == ["sample-refused"]
