@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest $(PARALLEL)
 THIS_PYTHON = "$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
 SUITE ?= short
 
-.PHONY: demo demo-real demo-directml rehearse rehearse-linux test lint docs coverage bench survey peers calibrate pins
+.PHONY: demo demo-real demo-directml rehearse rehearse-linux test kills lowest lint docs coverage bench survey peers calibrate pins
 
 demo: $(READY)
 	$(BIN)/packager build --release 0.5.1 --sample
@@ -35,6 +35,17 @@ rehearse-linux: $(READY)
 # Tests that need Wine skip without it. ALL=1 adds the slow ones and fails on any skip.
 test: $(READY)
 	$(PYTEST) $(if $(ALL),--fail-on-skip,-m "not slow")
+
+# `test` tries only a sample of these points.
+kills: $(READY)
+	KILL_POINTS=all $(BIN)/pytest -s tests/safety/destinations/test_a_rerun_finishes_a_killed_run.py
+
+# The main job, with the lowest version of each dependency that pyproject.toml allows.
+lowest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct \
+		--only-binary :all: --no-binary hipep-packager --editable ".[lab]"
+	$(BIN)/python -m tests.support.lowest $(VENV)/lowest/bin/python
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -105,7 +105,10 @@ jobs:
           ARCHIVE: release/${{ matrix.archive }}
           SUITE: ${{ matrix.suite }}
         run: |
-          $baseline = @(if (Test-Path baseline) { '--baseline', 'baseline' })
+          # A target that is new, or was waived, has no run to be compared with.
+          $passed = Get-ChildItem "baseline/*.evidence.$env:TARGET.hardware.*.json" -ErrorAction SilentlyContinue |
+            Select-String -Pattern '^ "status": "passed"'
+          $baseline = @(if ($passed) { '--baseline', 'baseline' })
           python -m packager verify $env:ARCHIVE --target $env:TARGET "--suite=$env:SUITE" `
             --lock $env:LOCK --sign $env:LAB_KEY --evidence evidence @baseline `
             --model $env:TEXT_MODEL --model $env:VLM_MODEL --image $env:VLM_IMAGE
