@@ -18,10 +18,7 @@ from packager.gpus import is_arch
 from packager.grouping import grouped
 from packager.publish.gate import Gate
 from packager.publish.losses import (
-    DROPPED,
-    REUSED,
-    UNCHECKED,
-    WAIVABLE_REFUSALS,
+    WAIVABLE,
     Look,
     Loss,
     against_wheels,
@@ -190,7 +187,7 @@ def _unused(word: str, gate: Gate, looks: Sequence[Look], wheels: Collection[str
     known = [judged.target.name for part in gate.each for judged in part.verdict.conditions]
     known += [name for look in looks for loss in look.losses for name in loss.words[:1]]
     key = target_key(word)
-    is_known = key in (*WAIVABLE_REFUSALS, DROPPED, REUSED, UNCHECKED, *known_targets()) or is_arch(key)
+    is_known = key in (*WAIVABLE, *known_targets()) or is_arch(key)
     if not is_known and key not in wheels and all(look.knows_targets for look in looks):
         raise InputError(f"`{word}` is not a target of this release", suggest(word, known, "targets"))
     return Finding("waiver-unused", "warning", f"the waiver for {word} matches nothing that was found")

@@ -19,6 +19,7 @@ from packager.wheelfile.metadata import read_headers, wheel_metadata
 DROPPED, REUSED, UNCHECKED = "target-dropped", "version-reused", "previous-unchecked"
 WAIVABLE_REFUSALS = ("index-unlisted", "projects-new", "wheel-withheld")
 """A destination's objections that its owner may know better about."""
+WAIVABLE = (DROPPED, REUSED, UNCHECKED, "owner-changed", "export-removed", *WAIVABLE_REFUSALS)
 
 
 @dataclass(frozen=True)
@@ -93,14 +94,13 @@ def _diffed(name: str, old: Path, new: Path, progress: Progress) -> Difference:
 
 
 def _look(name: str, difference: Difference, dropped: Iterable[Loss]) -> Look:
-    losses = (*dropped, *_reused(difference))
-    others = (
-        replace(finding, severity="warning")
-        for finding in difference.findings
-        if (finding.code, finding.severity) not in ((REUSED, "error"), (DROPPED, "error"))
-        if finding.severity != "note" and not (finding.code == DROPPED and losses)
-    )
-    return Look(name, losses, tuple(others))
+    """Each of `diff`'s errors is a loss. Those of GPUs are in `dropped`, which knows the whole set."""
+    errors = [finding for finding in difference.findings if finding.severity == "error"]
+    others = [Loss(finding, ()) for finding in errors if finding.code not in (DROPPED, REUSED)]
+    losses = (*dropped, *_reused(difference), *others)
+    warnings = [finding for finding in difference.findings if finding.severity == "warning"]
+    is_said = any(loss.finding.code == DROPPED for loss in losses)
+    return Look(name, losses, tuple(one for one in warnings if not (one.code == DROPPED and is_said)))
 
 
 def _reused(difference: Difference) -> Iterator[Loss]:

@@ -1,10 +1,12 @@
 """A static package index in a folder. Its pages hold the yanks, so one that was made by hand lasts too."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from packager.errors import InputError
 from packager.files import display_path, read_text, sha256_of
 from packager.moved import keep_names
 from packager.publish.folder_files import write_if_different
@@ -68,10 +70,13 @@ def write_links(simple: Path, changed: Mapping[str, Sequence[Link]]) -> None:
     """Every other project keeps its HTML page, and gets the JSON form of it."""
     projects = sorted({*changed, *_projects(simple)})
     for name in projects:
-        links = changed[name] if name in changed else read_links(simple / name)
-        write_if_different(simple / name / _JSON, project_json(name, links))
         if name in changed:
-            write_if_different(simple / name / _HTML, project_html(name, links))
+            write_if_different(simple / name / _JSON, project_json(name, changed[name]))
+            write_if_different(simple / name / _HTML, project_html(name, changed[name]))
+        else:
+            # Another project's damaged page must not hold up a yank.
+            with suppress(InputError):
+                write_if_different(simple / name / _JSON, project_json(name, read_links(simple / name)))
     if projects:
         write_if_different(simple / _JSON, top_json(projects))
         write_if_different(simple / _HTML, top_html(projects))

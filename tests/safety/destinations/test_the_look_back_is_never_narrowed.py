@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.audit_inputs import write_wheel
 from tests.support.cli import run_packager
 from tests.support.project import CORE, WHEEL, codes, members
 
@@ -64,6 +65,9 @@ def test_a_lost_zip_that_nobody_would_get_is_in_nobodys_way(shipment):
         assert shipment.build(version).record().publish().returncode == 0
     site = shipment.project.root / "site"
     (site / "demo_1.0.zip").write_bytes(b"PK")
+    (site / "simple/other").mkdir()
+    for page in ("index.html", "index.json"):
+        (site / "simple/other" / page).write_text("{")
     for version in ("2.0", "1.0"):
         assert shipment.yank(version, "--reason", "Bad").returncode == 0
     assert (site / "simple/demo/index.html").read_text().count('data-yanked="Bad"') == 2
@@ -92,6 +96,22 @@ def test_another_spelling_of_the_same_version(shipment, github, to):
     assert shipment.record().publish(to=to).returncode == 0
     assert codes(dropping(shipment, "1.0.0").publish("--json", to=to)) == ["target-dropped"]
     assert shipment.publish(*WAIVER, to=to).returncode == 0
+
+
+def test_a_file_that_an_upgrade_would_delete(shipment):
+    """It moves to another wheel, and pip may remove the old owner's files last."""
+
+    def build(version, owner):
+        recipe = f'[sources.theirs]\npath = "wheels {version}"\n'
+        for name in ("a", "b"):
+            files = {"shared/moved.txt" if name == owner else f"{name}.txt": b"text"}
+            write_wheel(shipment.project.root / f"wheels {version}", files, name, version=version)
+            recipe += f'[[wheels]]\nname = "{name}"\nadopt = "theirs"\n'
+        return shipment.build(version, more=recipe).record()
+
+    assert build("1.0", "a").publish().returncode == 0
+    assert codes(build("2.0", "b").publish("--json")) == ["owner-changed"]
+    assert shipment.publish("--waive", "owner-changed=Users reinstall").returncode == 0
 
 
 def test_any_number_of_later_zips(shipment):
