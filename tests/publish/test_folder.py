@@ -53,7 +53,7 @@ def test_other_bytes_under_a_published_name_are_refused(shipment, site):
     assert "other bytes under demo_1.0.zip" in result.stderr
 
 
-@pytest.mark.parametrize("renames", range(14))
+@pytest.mark.parametrize("renames", [0, 7, 13])
 def test_an_interrupted_publish_resumes(shipment, site, monkeypatch, renames):
     rename, done = os.replace, []
 

@@ -19,7 +19,6 @@ from tests.support.warehouse import FAMILY
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 IS_FULL = os.environ.get("KILL_POINTS") == "all"
-SAMPLED = 2
 CORE = '[[wheels]]\nname = "core"\npackage = "core"\nversion = "7"\n'
 YANK = ("yank", "2.0", "--reason", "Wrong numbers")
 
@@ -182,6 +181,13 @@ CASES = [
     *((Index, name) for name in EVERYWHERE),
     *((GitHub, name) for name in WITH_ZIPS),
 ]
+MUCH_LIKE_OTHERS = {
+    Folder: ("first", "dropping_a_gpu", "a_set", "yank_of_the_last"),
+    Index: ("a_set",),
+    GitHub: ("first", "dropping_a_gpu", "a_set"),
+}
+if not IS_FULL:
+    CASES = [(kind, name) for kind, name in CASES if name not in MUCH_LIKE_OTHERS[kind]]
 # Other tests show that pip reads what an unbroken run leaves, and a rerun must leave the same bytes.
 ASK_PIP = {(Folder, "yank"), (Index, "dropping_a_gpu")}
 
@@ -191,7 +197,7 @@ def points_to_try(steps, seed):
     if IS_FULL:
         return range(len(steps))
     pages = [n for n, step in enumerate(steps) if step.startswith("rename") and step.endswith("/index.html")]
-    return sorted({*pages[:1], *random.Random(seed).sample(range(len(steps)), SAMPLED)})
+    return sorted({*pages[:1], random.Random(seed).randrange(len(steps))})
 
 
 @pytest.mark.parametrize(("kind", "story"), CASES, ids=lambda value: getattr(value, "__name__", value))
@@ -201,14 +207,11 @@ def test_the_same_command_reaches_the_state_of_an_unbroken_run(request, project,
     words, version = getattr(teller, story)()
     command, before = teller.command(*words), destination.save()
 
-    assert (result := command()).returncode == 0, result
+    status, steps = run_until(command, project.root, lambda number, name: False)
     wanted = destination.seen()
     assert (result := command()).returncode == 0, result
-    assert destination.seen() == wanted
+    assert status == 0 and destination.seen() == wanted
 
-    destination.restore(before)
-    status, steps = run_until(command, project.root, lambda number, name: False)
-    assert (status, destination.seen()) == (0, wanted)
     points = points_to_try(steps, f"{kind.__name__} {story}")
     for point in points:
         destination.restore(before)
