@@ -18,7 +18,8 @@ def stderr_progress(quiet: bool = False) -> Progress:
 
 class _Lines(Progress):
     def say(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
+        # In one piece, since threads may speak at once.
+        print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
     @contextmanager
     def task(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
