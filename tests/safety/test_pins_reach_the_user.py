@@ -66,7 +66,9 @@ def locked(world, tmp_path_factory):
     """Built from a lock, after which six has moved on."""
     project = Project(tmp_path_factory.mktemp("locked"))
     require(project, "six", release=LAUNCHER + GPUS + world.index, more=PER_GPU + PROVIDER, **HERE)
+    world.ours.absent = 403  # As an index on S3 answers.
     project.versions = lock(project)
+    world.ours.absent = 404
     project.build("--locked")
     world.pypi.offer("six", "1.17.0")
     return project
