@@ -11,7 +11,7 @@ from packager.assemble.inputs import DEFAULT_OUT, Inputs, Planned, planning
 from packager.assemble.offline import Dependency
 from packager.assemble.plan import Plan
 from packager.assemble.pythons import collision_findings, gpu_wheels, sharing_findings
-from packager.assemble.writing.manifest import replacement_findings
+from packager.assemble.writing.manifest import refuse_other_release
 from packager.assemble.writing.origins import Origins, origins_of
 from packager.assemble.writing.output import open_output, refuse_sources_in, written_into
 from packager.assemble.writing.pack import DEFAULT_LEVEL, FAST_LEVEL, Packer
@@ -160,6 +160,7 @@ def _write(
 ) -> BuildResult:
     out, policy = parts[0].out, planned.release.policy
     with open_output(out, progress) as folder:
+        refuse_other_release(out, parts[0].plan)
         writer = ReleaseWriter(folder, Packer(planned.workers, level, planned.compressor), progress)
         wheels = [dict(map(writer.write_wheel, part.plan.wheels)) for part in parts]
         parts = [
@@ -178,7 +179,6 @@ def _write(
                     writer.write_offline_archive(part.plan, one.release, own, required)
         writer.write_manifest(*plans, origins=origins)
         result = result.with_findings(foreign_wheel_findings(folder.foreign_wheels(writer.digests)))
-        result = result.with_findings(replacement_findings(out, plans[0]))
         if removed := folder.commit({name: digest.sha256 for name, digest in writer.digests.items()}):
             progress.say(f"Removed from the previous release: {', '.join(removed)}")
     written = (

@@ -76,7 +76,7 @@ def _blocks(info: ReleaseInfo, archive: Asset, wheels: Sequence[Asset], gate: Ga
         waived = (judged for judged in gate.verdict.conditions if judged.target.name in gate.waived)
         yield "\n".join(
             f"- {markdown_text(judged.target.label)}: {markdown_text(gate.waived[judged.target.name])}"
-            + (f" ({markdown_text(judged.reason)})" if judged.status == "failed" else "")
+            + (f" ({markdown_text(judged.reason)})" if judged.failures else "")
             for judged in waived
         )
     if gate.accepted:

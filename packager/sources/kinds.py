@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packager.bundled import bundled_folder
 from packager.errors import InputError, suggest
-from packager.files import display_path
+from packager.files import display_path, written_path
 from packager.plugins import hookimpl, provided
 from packager.progress import Progress
 
@@ -58,9 +58,7 @@ def packager_source_kinds() -> list[SourceKind]:
 
 
 def _path(request: SourceRequest) -> Path:
-    path = request.base / os.path.expanduser(request.location)
-    if not path.exists():
-        path = request.base / os.path.expanduser(request.location.replace("\\", "/"))
+    path = written_path(request.base, request.location)
     if not path.exists():
         neighbours = [other.name for other in path.parent.glob("*")][:1000]
         hint = suggest(path.name, neighbours, "names there") if 0 < len(neighbours) < 30 else ""

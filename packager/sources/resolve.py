@@ -1,6 +1,5 @@
 """A release's sources, each fetched and listed when it is first needed."""
 
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from packager.errors import InputError, MachineError, PackagerError, suggest
-from packager.files import sha256_of
+from packager.files import sha256_of, written_path
 from packager.progress import Progress
 from packager.recipe.release import SAME_AS, Release, Source
 from packager.sources.kinds import SourceRequest, source_kinds
@@ -43,7 +42,7 @@ def _overridden(source: Source, value: str) -> Source:
         kind, location = "path", value
     if not location.strip():
         raise InputError(f"--source {source.name} has no location", "give a path, a URL, or KIND:LOCATION")
-    is_folder = kind in ("env", "bundled") or (kind == "path" and os.path.isdir(os.path.expanduser(location)))
+    is_folder = kind in ("env", "bundled") or (kind == "path" and written_path(Path(), location).is_dir())
     sha256 = given_hash.lower() or (None if is_folder else source.sha256)
     # The recipe's `member` lies in the recipe's file, and so in any copy of it.
     member = source.member if sha256 and sha256 == source.sha256 else None

@@ -13,7 +13,6 @@ from packager.assemble.wheels.sbom import SBOM_NAME
 from packager.assemble.writing.origins import Origins
 from packager.errors import InputError
 from packager.files import display_path
-from packager.findings import Finding
 from packager.formats.zipwrite import Digest
 from packager.grouping import grouped
 from packager.recipe.strict import validate_stored
@@ -183,11 +182,6 @@ def refuse_other_release(folder: Path, plan: Plan) -> None:
                 f"this build would replace {display_path(archive)}, which the recipe {recipe} wrote",
                 "give each recipe its own --out, or delete that release first",
             )
-
-
-def replacement_findings(folder: Path, plan: Plan) -> list[Finding]:
-    refuse_other_release(folder, plan)
-    return []
 
 
 def _read_head(path: Path) -> dict[str, Any]:
