@@ -25,6 +25,8 @@ archive = "demo_{{version}}_{platform}.zip"
 name = "demo"
 package = "demo"
 requires = ["six"]
+vendor = "delvewheel"
+search = ["payload:libs"]
 classifiers = ["Programming Language :: Python :: 3.14"]
 import_names = ["demo"]
 files = [{{ from = "payload", root = "{platform}", include = ["*"] }}]
@@ -38,10 +40,12 @@ def write_inputs(root):
         (root / "payload" / platform / "large.bin").write_bytes(compressible(9 << 20))
         python = "{}.{}".format(*sys.version_info)
         (root / f"{platform}.toml").write_text(RECIPE.format(python=python, platform=platform))
-    build_dll(root / "payload" / WINDOWS / "demo.dll", exports=["f"])
-    (root / "payload" / LINUX / "_ext.abi3.so").write_bytes(module(needs=()))
-    (root / "libs").mkdir()
-    (root / "libs/libcore.so").write_bytes(shared_object("libcore.so", exports=["f"]))
+    (root / "payload/LICENSE").write_text("Free for all")
+    build_dll(root / "payload" / WINDOWS / "demo.dll", imports={"core.dll": ["f"]})
+    (root / "payload" / LINUX / "_ext.abi3.so").write_bytes(module("f"))
+    (root / "payload/libs").mkdir()
+    build_dll(root / "payload/libs/core.dll", exports=["f"])
+    (root / "payload/libs/libcore.so").write_bytes(shared_object("libcore.so", exports=["f"]))
     return linux_wheel(root, {"demo/__init__.py": b"", "demo/_ext.abi3.so": module("f")})
 
 
@@ -53,7 +57,7 @@ def main(python, root):
         subprocess.run(command, cwd=root, env={**os.environ, **settings}, check=True)
 
     wheel = write_inputs(root)
-    packager("repair", wheel, "--search", "libs", "--wheel-dir", "repaired")
+    packager("repair", wheel, "--search", "payload/libs", "--wheel-dir", "repaired")
     (repaired,) = root.glob("repaired/*.whl")
     assert any("libcore" in name for name in members(repaired))
     packager("audit", repaired)
