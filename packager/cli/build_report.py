@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from packager.assemble.build import BuildResult
 from packager.assemble.plan import AdoptedWheel, Plan, PlannedFile, PlannedWheel
 from packager.assemble.writing.manifest import MANIFEST_NAME, all_file_rows, left_by_all, output_fields
+from packager.audit.wording import listed
 from packager.cli.coverage import print_coverage
 from packager.cli.output import (
     count_findings,
@@ -126,8 +127,8 @@ def _print_left_behind(left_behind: Mapping[str, Sequence[str]], *, in_full: boo
             names = folders[folder]
             # What matters is near the top; deeper folders hold data by the hundred.
             is_named = in_full or len(names) <= (_MOST_NAMES if "/" not in folder else 2)
-            listed = ", ".join(names) if is_named else counted(len(names), "file")
-            _say(f"  {folder or '.'}/  {listed}")
+            contents = ", ".join(names) if is_named else counted(len(names), "file")
+            _say(f"  {folder or '.'}/  {contents}")
         if len(shown) < len(folders):
             print(
                 f"  and {counted(len(folders) - len(shown), 'more folder')}; {MANIFEST_NAME} lists every file"
@@ -145,3 +146,11 @@ def _print_wheels(result: BuildResult) -> None:
         rows.append((wheel.filename, f"{len(sizes):,}", format_size(sum(sizes)), format_size(packed), made))
     print_table(("Wheel", "Files", "Installed", "Size", "How"), rows, right=[1, 2, 3])
     print()
+    undecided = [
+        info.name
+        for wheel, info in zip(result.plan.wheels, result.plan.wheel_infos, strict=True)
+        if isinstance(wheel, AdoptedWheel) and info.upload is None
+    ]
+    if undecided:
+        ways = "`publish --upload NAME`, or `upload = true` in the recipe"
+        _say(f"A package index gets the adopted {listed(undecided)} only with {ways}.")
