@@ -60,7 +60,7 @@ def test_the_binary_package_bundles_the_runtime_and_feeds_the_python_release(tmp
     )
     assert run_here("audit", archive, cwd=tmp_path).returncode == 0
 
-    again = built_zip(tmp_path, "0.5.1", "--source", f"hipep={shutil.copy(archive, tmp_path)}")
+    again = built_zip(tmp_path, "0.5.1", "--source", f"hipep={shutil.move(archive, tmp_path)}")
     assert again.read_bytes() == sample_release.read_bytes()
 
 
