@@ -182,9 +182,9 @@ CASES = [
     *((GitHub, name) for name in WITH_ZIPS),
 ]
 MUCH_LIKE_OTHERS = {
-    Folder: ("first", "dropping_a_gpu", "a_set", "yank_of_the_last"),
-    Index: ("a_set",),
-    GitHub: ("first", "dropping_a_gpu", "a_set"),
+    Folder: ("first", "dropping_a_gpu", "a_set", "signed_later", "yank_of_the_last"),
+    Index: ("first", "a_set"),
+    GitHub: ("first", "dropping_a_gpu", "a_set", "signed_later", "into_a_yanked_version"),
 }
 if not IS_FULL:
     CASES = [(kind, name) for kind, name in CASES if name not in MUCH_LIKE_OTHERS[kind]]
