@@ -30,7 +30,7 @@ def settle_coverage(
     compiles = policy.compiles_kernels or bool(policy.provider and policy.provider.name in _COMPILERS)
     standing = apply_waivers(findings, policy.waivers)
     is_damaged = any(f.severity == "error" and f.code in _DAMAGE for f in standing)
-    found = [] if compiles else list(_unread_files(files))
+    found = [] if compiles else list(unread_files(files))
     # No GPU that can be a target runs Metal.
     may_serve = any(not finding.path or not finding.path.lower().endswith(".metallib") for finding in found)
     absent: list[str] = []
@@ -83,7 +83,7 @@ def _unserved_candidates(
             )
 
 
-def _unread_files(files: Sequence[InstalledFile]) -> Iterator[Finding]:
+def unread_files(files: Sequence[InstalledFile]) -> Iterator[Finding]:
     for file in files:
         if form := _UNREAD_FORMS.get(file.path.rpartition(".")[2].lower()):
             message = f"GPU code is shipped as {form}, and which GPUs that serves cannot be judged"

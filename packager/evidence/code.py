@@ -6,12 +6,13 @@ from pathlib import Path
 
 from packager.audit.archive import read_wheel
 from packager.audit.gather import Gatherer
+from packager.audit.gpu_verdict import unread_files
 from packager.audit.image import InstallImage
 from packager.audit.python_imports import is_extension_module
 from packager.audit.system import unmangled
 from packager.evidence.model import Code
 from packager.formats.facts import FileFacts
-from packager.gpus import in_order, vendors
+from packager.gpus import Vendor, in_order, vendors
 from packager.recipe.info import ReleaseInfo
 
 # Desktop toolkits link it too, and compute nothing with it.
@@ -27,14 +28,17 @@ def code_in(archive: Path, info: ReleaseInfo) -> Code:
         gatherer.add(archive)
         wheels = [read_wheel(path, filename=name) for name, path in gatherer.wheels.items()]
     image = InstallImage.of(wheels, gatherer.loose.values())
-    files = [facts for _, facts in (*image.inspected, *(image.loose.inspected if image.loose else ()))]
+    installed = [*image.files, *(image.loose.files if image.loose else ())]
+    files = [file.member.facts for file in installed if file.member.facts]
     archs = in_order(arch for facts in files for arch in _architectures(facts))
-    is_declared = bool(policy.targets or policy.compiles_kernels or policy.supplied)
+    called = tuple(vendor.name for vendor in vendors() if any(_calls(vendor, facts) for facts in files))
+    is_portable = policy.compiles_kernels or any(unread_files(installed))
     return Code(
         is_native=any(facts.pe or facts.elf or facts.unread for facts in files),
         has_extensions=any(is_extension_module(file) for file, _ in image.inspected),
-        uses_gpu=is_declared or bool(archs) or any(map(_calls_gpu, files)),
-        archs=() if policy.compiles_kernels else archs,
+        uses_gpu=bool(policy.targets or policy.supplied or archs or called or is_portable),
+        archs=() if is_portable else archs,
+        vendors=called,
     )
 
 
@@ -44,9 +48,10 @@ def _architectures(facts: FileFacts) -> list[str]:
     return embedded + packed
 
 
-def _calls_gpu(facts: FileFacts) -> bool:
-    """Whether it links a vendor's driver or runtime, as a wheel that only calls cuBLAS does."""
-    patterns = [vendor.driver_pattern for vendor in vendors() if vendor.driver_pattern]
-    patterns += [vendor.runtime.libraries for vendor in vendors() if vendor.runtime]
+def _calls(vendor: Vendor, facts: FileFacts) -> bool:
+    """Whether it links the vendor's driver or runtime, as a wheel that only calls cuBLAS does."""
+    patterns = [
+        pattern for pattern in (vendor.driver_pattern, vendor.runtime and vendor.runtime.libraries) if pattern
+    ]
     libraries = [unmangled(name) for name in facts.needed if not name.startswith(_DISPLAY_LIBRARY)]
     return any(re.fullmatch(pattern, name, re.IGNORECASE) for pattern in patterns for name in libraries)

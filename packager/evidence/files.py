@@ -4,8 +4,6 @@ import hashlib
 import json
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC
@@ -13,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from packager.errors import InputError
+from packager.evidence.archives import ARCHIVE_ERRORS, ArchiveError, archive_members, is_archive
 from packager.evidence.model import Evidence
 from packager.evidence.signing import SIGNATURE_SUFFIX
 from packager.files import MAX_TEXT_BYTES, display_path, read_text, saved_text, write_atomically
@@ -21,8 +20,7 @@ from packager.recipe.strict import parse_stored, validate_stored
 MAX_EVIDENCE_BYTES = 64 << 20
 _EVIDENCE_NAME = re.compile(r"\.(hardware|rehearsal)\.\d{8}T\d{6}Z-", re.IGNORECASE)
 _EVIDENCE_START = re.compile(rb'[^"]{0,8}\{\s*"(schema|archive)"')
-_SEALED_SUFFIXES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
-_MOST_ZIP_DEPTH = 2
+_MOST_ARCHIVE_DEPTH = 4
 _EVIDENCE_KEYS = {"archive", "target", "suite", "started", "finished", "machine", "checks"}
 _HINT = "copy it again from the machine that wrote it, or remove it"
 
@@ -61,7 +59,7 @@ def save_evidence(evidence: Evidence, folder: Path) -> Path:
 def load_evidence(*places: Path) -> tuple[Evidence, ...]:
     """All the evidence in these files and below these folders, oldest first. An absent folder has none.
 
-    It is found under any name, and in zips. A damaged file is an InputError, since it may record a failure.
+    It is found under any name, and in archives. A damaged file is an InputError: it may record a failure.
     """
     return distinct_runs(evidence_files(*places))
 
@@ -82,43 +80,44 @@ def evidence_files(*places: Path) -> Iterator[EvidenceFile]:
 
 
 def _evidence_in(path: Path, stream: IO[bytes], depth: int = 0) -> Iterator[EvidenceFile]:
-    """`depth` counts the zips that it lies in. `path` then goes on through their names."""
-    suffix, shown = path.suffix.lower(), display_path(path)
-    if suffix == ".zip" and depth < _MOST_ZIP_DEPTH:
-        yield from _evidence_in_zip(path, stream, depth + 1)
-    elif suffix in _SEALED_SUFFIXES and not depth:
-        raise InputError(f"{shown} is an archive that may hold a failure", "unpack it, or move it away")
-    else:
-        head = stream.read(1024)
-        is_json = suffix == ".json" and not depth and not path.name.startswith(".")
-        is_named = is_json or (_EVIDENCE_NAME.search(path.name) and suffix != SIGNATURE_SUFFIX)
-        # In UTF-16, every other byte is a NUL.
-        if is_named or _EVIDENCE_START.match(head.replace(b"\0", b"")):
-            data = head + stream.read(MAX_EVIDENCE_BYTES)
-            if len(data) > MAX_EVIDENCE_BYTES:
-                raise InputError(f"{shown} is larger than the limit of {MAX_EVIDENCE_BYTES:,} bytes", _HINT)
-            text = saved_text(data, str(path))
-            if run := _parse(text, path):
-                yield EvidenceFile(path, run, text.encode())
+    """`depth` counts the archives that it lies in. `path` then goes on through their names."""
+    head, suffix = stream.read(1024), path.suffix.lower()
+    if is_archive(head):
+        if suffix != ".whl":
+            stream.seek(0)
+            yield from _evidence_in_archive(path, stream, head, depth + 1)
+        return
+    is_json = suffix == ".json" and not depth and not path.name.startswith(".")
+    is_named = is_json or (_EVIDENCE_NAME.search(path.name) and suffix != SIGNATURE_SUFFIX)
+    if suffix == ".zip" and not depth:
+        raise InputError(f"{display_path(path)} is damaged, and may have held a failure", _HINT)
+    # In UTF-16, every other byte is a NUL.
+    if is_named or _EVIDENCE_START.match(head.replace(b"\0", b"")):
+        data = head + stream.read(MAX_EVIDENCE_BYTES)
+        if len(data) > MAX_EVIDENCE_BYTES:
+            raise InputError(f"{display_path(path)} is over the limit of {MAX_EVIDENCE_BYTES:,} bytes", _HINT)
+        text = saved_text(data, str(path))
+        if run := _parse(text, path):
+            yield EvidenceFile(path, run, text.encode())
 
 
-def _evidence_in_zip(path: Path, stream: IO[bytes], depth: int) -> Iterator[EvidenceFile]:
-    """CI systems hand out a job's files as a zip."""
+def _evidence_in_archive(path: Path, stream: IO[bytes], head: bytes, depth: int) -> list[EvidenceFile]:
+    """CI systems hand out a job's files as an archive."""
+    files: list[EvidenceFile] = []
+    signatures: dict[Path, bytes] = {}
     try:
-        with zipfile.ZipFile(stream) as archive:
-            names = [name for name in archive.namelist() if _may_be_evidence(Path(name).name)]
-            for name in names:
-                with archive.open(name) as member:
-                    files = list(_evidence_in(path / name.lstrip("/"), member, depth))
-                if files and name + SIGNATURE_SUFFIX in names:
-                    with archive.open(name + SIGNATURE_SUFFIX) as member:
-                        text = saved_text(member.read(MAX_TEXT_BYTES), name + SIGNATURE_SUFFIX)
-                    files = [replace(file, signature=_as_signed(text)) for file in files]
-                yield from files
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise InputError(
-            f"{display_path(path)} cannot be read, and may hold a failure: {error}", _HINT
-        ) from error
+        if depth > _MOST_ARCHIVE_DEPTH:
+            raise ArchiveError("it lies within too many others")
+        for name, member in archive_members(stream, head, path.stem):
+            inner = path / name.lstrip("/")
+            if name.endswith(f".json{SIGNATURE_SUFFIX}"):
+                signatures[inner] = _as_signed(saved_text(member.read(MAX_TEXT_BYTES), name))
+            elif _may_be_evidence(inner.name):
+                files += _evidence_in(inner, member, depth)
+    except ARCHIVE_ERRORS as error:
+        message = f"{display_path(path)} may hold a failure, and cannot be read: {error}"
+        raise InputError(message, "unpack it, or move it away") from error
+    return [replace(f, signature=signatures.get(signature_path(f.path), f.signature)) for f in files]
 
 
 def lost_evidence(*folders: Path) -> list[Path]:

@@ -55,6 +55,8 @@ class Code(Strict):
     uses_gpu: bool = False
     archs: tuple[str, ...] = ()
     """What its GPU code is built for. Empty if it ships none, or can compile more."""
+    vendors: tuple[str, ...] = ()
+    """Those whose drivers or libraries it links."""
 
 
 class Subject(Strict):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from packager.errors import InputError
 from packager.evidence.model import Check, Evidence, Subject
 from packager.evidence.speed import broken_limit
-from packager.gpus import serves
+from packager.gpus import serves, vendors_of
 from packager.recipe.suite import named_suite
 
 _CLOCK_SKEW = timedelta(minutes=10)
@@ -37,14 +37,16 @@ def why_untrusted(archive: Subject, run: Evidence) -> str:
 
 def _lack_of_gpu(archive: Subject, run: Evidence) -> str:
     """With targets, the audit has seen to it that the code serves them."""
-    machine, archs = run.machine, archive.code.archs
+    machine, code = run.machine, archive.code
     if not archive.needs_gpu or archive.targets:
         return ""
     if not (machine.gpu and machine.has_target_gpu):
         return f"the release has GPU code, and the run on {machine.host} saw no GPU"
-    if archs and not (machine.gpu.arch and serves(archs, machine.gpu.arch)):
-        gpu = machine.gpu.arch or machine.gpu.name
-        return f"the GPU of {machine.host} is {gpu}, and the release has code only for {', '.join(archs)}"
+    arch, gpu = machine.gpu.arch or "", f"the GPU of {machine.host} is {machine.gpu.arch or machine.gpu.name}"
+    if code.archs and not serves(code.archs, arch):
+        return f"{gpu}, and the release has code only for {', '.join(code.archs)}"
+    if code.vendors and not any(vendor.name in code.vendors for vendor in vendors_of([arch])):
+        return f"{gpu}, and the release calls another vendor's libraries"
     return ""
 
 

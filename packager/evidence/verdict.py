@@ -45,6 +45,8 @@ class TargetVerdict:
     """What verifies it in place of `evidence`."""
     failures: tuple[Evidence, ...] = ()
     """The runs that stand against it."""
+    lacks_run: bool = True
+    """False if its failures alone keep it from being verified."""
     is_untrusted: bool = False
     """Whether its latest pass lacks a trusted signature."""
 
@@ -134,7 +136,7 @@ def _judge_release(
     failures = [run for run in standing if run.target not in names]
     if any(judged.verified for judged in targets):
         failures = _on_hardware(archive, failures)
-    return _failed(archive, WHOLE_RELEASE, failures) if failures else None
+    return _failed(archive, WHOLE_RELEASE, failures, False) if failures else None
 
 
 def _judge_target(
@@ -145,7 +147,7 @@ def _judge_target(
     hardware = _on_hardware(archive, own)
     proof = next((run for run in reversed(hardware) if not objection(archive, run)), None)
     if counting := _on_hardware(archive, failures) if proof else failures:
-        return _failed(archive, target, counting)
+        return _failed(archive, target, counting, archive.needs_run and not _on_hardware(archive, counting))
     if proof:
         return TargetVerdict(target, True, "", proof)
     if hardware:
@@ -158,9 +160,11 @@ def _judge_target(
     return TargetVerdict(target, False, "there is no evidence", None)
 
 
-def _failed(archive: Subject, target: Target, failures: Sequence[Evidence]) -> TargetVerdict:
+def _failed(archive: Subject, target: Target, failures: Sequence[Evidence], lacks_run: bool) -> TargetVerdict:
     reasons = dict.fromkeys(_what_happened(archive, run) for run in reversed(failures))
-    return TargetVerdict(target, False, "; ".join(reasons), failures[-1], failures=tuple(failures))
+    return TargetVerdict(
+        target, False, "; ".join(reasons), failures[-1], failures=tuple(failures), lacks_run=lacks_run
+    )
 
 
 def _what_happened(archive: Subject, run: Evidence) -> str:

@@ -24,6 +24,7 @@ from packager.recipe.suite import DEFAULT_SUITE, IMPORTS_SUITE, Suite, named_sui
 AGENT_NAME = "agent.py"
 HEARTBEAT_SECONDS = 10
 _SILENCE_LIMIT_SECONDS = 120
+_LOAD_CODES = ("dll-missing", "dll-unreachable", "symbol-missing")
 _SCRIPTS = {"e2e": "benchmark_e2e.py", "vlm": "vlm_benchmark.py"}
 
 
@@ -81,6 +82,8 @@ class Job:
             "pip": described(self.pip),
             "dependencies": list(map(described, self.dependencies)),
             "release": launcher_facts(self.info, with_provider=self.has_provider),
+            "driver_libraries": [vendor.driver_pattern for vendor in vendors() if vendor.driver_pattern],
+            "may_not_load": _may_not_load(self.info),
             "launcher": self.info.launcher or DEFAULT_LAUNCHER,
             "is_own_launcher": bool(self.info.launcher),
             "suite": {**self.suite.model_dump(mode="json"), **resolved},
@@ -93,6 +96,11 @@ class Job:
             "packager_doctor.py": render_launcher(self.info, with_provider=self.has_provider),
             "job.json": json.dumps(description).encode(),
         }
+
+
+def _may_not_load(info: ReleaseInfo) -> list[str]:
+    waived = [waiver.path for waiver in info.policy.waivers if waiver.code in _LOAD_CODES and waiver.path]
+    return [*info.policy.optional, *(path.replace("\\", "/").replace("**/", "") for path in waived)]
 
 
 def open_release(archive: Path) -> ReleaseInfo:

@@ -123,8 +123,9 @@ def _how_to_prove(judged: TargetVerdict, verdict: Verdict) -> str:
         run = judged.failures[-1]
         baseline = any(m.baseline and not m.passed for check in run.checks for m in check.measures)
         more = " and its baseline" if baseline else ""
-        work = f"{'the same models, ' if run.models else ''}the suite `{run.suite.name}`{more}"
-        return f"run `packager verify` again on {run.machine.host}, with {work}"
+        work = f"{'the same models, ' if run.models else ''}the suite `{run.suite.name}` as it was{more}"
+        or_hardware = ", or pass it on hardware" if run.kind == "rehearsal" else ""
+        return f"run `packager verify` again on {run.machine.host}, with {work}{or_hardware}"
     if judged.is_untrusted:
         return "run `packager verify --sign KEY`, and give that key's .pub file to `publish --trust`"
     if verdict.targets:

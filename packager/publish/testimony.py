@@ -39,7 +39,7 @@ class Testimony:
 
 
 def testimony_of(
-    gate: Gate, witnesses: Sequence[Witness], archives: Sequence[Path], places: object = ()
+    gate: Gate, witnesses: Sequence[Witness], archives: Sequence[Path]
 ) -> tuple[Testimony, list[Finding]]:
     """The same verdicts, reached again from evidence that may be shown."""
     subjects = [part.verdict.archive for part in gate.each]

@@ -15,7 +15,8 @@ def waivers_needed(judged: TargetVerdict) -> list[str]:
     """A target's name covers only the lack of a run. Each failure has to be named, as TARGET/CODE."""
     if judged.verified:
         return []
-    return [f"{judged.target.name}/{code}" for code in judged.causes] or [judged.target.name]
+    failures = [f"{judged.target.name}/{code}" for code in judged.causes]
+    return [judged.target.name, *failures] if judged.lacks_run else failures
 
 
 def target_of(word: str) -> str:

@@ -80,7 +80,7 @@ def test_a_regression_is_cleared_only_against_a_baseline(gate):
 def test_a_failure_of_another_suite_is_cleared_by_that_suite(gate):
     short = named_suite("short")
     gate.save(gate.run(fail="benchmark", suite=short), gate.run(minute=1))
-    assert "the suite `short`" in gate.publish().json()["findings"][0]["hint"]
+    assert "the suite `short` as it was" in gate.publish().json()["findings"][0]["hint"]
     gate.save(gate.run(suite=short, minute=2))
     assert not gate.objection()
 

@@ -1,11 +1,13 @@
 """What is not proved is not published, and missing or damaged input never narrows what the gate sees."""
 
+import gzip
 import json
 import re
 import shutil
 import signal
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -89,8 +91,23 @@ def test_so_does_code_that_only_calls_a_vendors_library(release):
     release.library(imports={"libcublas.so.12": ["cublasCreate_v2"]})
     release.build(more='[external]\ndriver = ["libcublas.so.12"]').record()
     assert "saw no GPU" in release.objection()
-    release.record(gpu="sm_80", minute=1)
+    release.record(gpu="gfx1151", minute=1)
+    assert "another vendor's libraries" in release.objection()
+    release.record(gpu="sm_80", minute=2)
     assert not release.objection()
+
+
+def test_and_code_that_a_driver_has_yet_to_compile(release):
+    release.project.file("kernels.spv", b"\x03\x02\x23\x07")
+    assert "on a machine with a GPU" in release.build().objection()
+
+
+def test_a_waiver_for_a_failed_rehearsal_does_not_cover_the_lack_of_a_gpu(release):
+    run = stored_run(release.library(sections={".nv_fatbin": section("sm_90")}).build().archive, fail="flaky")
+    run["machine"]["wine"] = True
+    save_run(release.evidence, run | {"kind": "rehearsal"})
+    assert '--waive no-target="REASON"' in release.objection("--waive", "no-target/flaky=Known")
+    assert not release.objection("--waive", "no-target/flaky=Known", "--waive", "no-target=No GPU")
 
 
 def test_each_extension_module_is_imported_whatever_the_suite(release):
@@ -105,8 +122,43 @@ def test_each_extension_module_is_imported_whatever_the_suite(release):
     release.library("deep/_fast.abi3.so", sound, link_options=["-z", "undefs"]).build().record()
     assert "did not import each extension module" in release.objection()
     (run,) = release.verify().json()["runs"]
-    assert "imported demo.deep._fast" in [check["summary"] for check in run["checks"]]
+    assert "loaded demo.deep._fast" in [check["summary"] for check in run["checks"]]
     assert not release.objection()
+
+
+def test_all_that_fails_to_load_is_named_and_what_loads_in_some_order_passes(release):
+    def extension(package, body="PyModuleDef_Init(&module)", first=None):
+        source = "extern void *PyImport_ImportModule(const char *);" + EXTENSION
+        source %= f'PyImport_ImportModule("{first}") ? {body} : 0' if first else body
+        release.library(f"{package}/_fast.abi3.so", source, link_options=["-z", "undefs"])
+
+    extension("null", "0")
+    extension("exits")
+    release.project.file("exits/__init__.py", b"raise SystemExit")
+    extension("lacks", first="undeclared")
+    extension("extra", first="declared")
+    extension("cycle", first="demo.cycle.other")
+    release.project.file("cycle/other.py", b"import sys\nassert not sys.argv[1].endswith('_fast')")
+    release.project.recipe(EVERYTHING.replace("package", 'extras.more = ["declared"]\npackage'), NATIVE)
+    release.project.build()
+    (finding,) = release.verify().json()["findings"]
+    assert sorted(re.findall(r"`import demo.(\w+)", finding["message"])) == ["exits", "lacks", "null"]
+
+
+def test_a_library_is_loaded_where_no_extension_module_does_it(release):
+    crash = "__attribute__((constructor)) static void start(void) { *(volatile char *)0 = 0; }"
+    for source, status in ((crash, 1), ("int f(void) { return 1; }", 0)):
+        release.library(source=source)
+        release.project.recipe(EVERYTHING.replace('package = "demo"', 'package = "acme.demo"'), NATIVE)
+        release.project.build()
+        assert (release.verify().returncode, bool(release.objection())) == (status, bool(status))
+
+
+def test_a_host_without_a_library_that_it_is_to_supply_has_not_failed_the_release(release):
+    release.library("_fast.abi3.so", EXTENSION.replace("%s", "0"), imports={"libcard.so.1": ["start"]})
+    result = release.build(more='[external]\ndriver = ["libcard.so.1"]').verify()
+    assert (result.returncode, codes(result)) == (3, ["driver-missing"])
+    assert not release.objection("--waive", "no-target=No such machine")
 
 
 def test_evidence_that_compared_only_the_likeliest_tokens_opens_and_proves_no_numbers(release):
@@ -222,18 +274,20 @@ def test_a_zip_named_in_capitals_is_part_of_the_set(releases):
     assert {path for path, _ in releases.objections()} == {"demo_1.0_py3.13.ZIP"}
 
 
-@pytest.mark.parametrize("name", ["artifact.zip", "failure.json.txt", "pasted", "artifact.tar.gz"])
-def test_a_failure_counts_however_it_was_saved(release, tmp_path, name):
+@pytest.mark.parametrize("form", ["failure.json.txt", "pasted", "zip", "gztar", "gztar zip"])
+def test_a_failure_counts_however_it_was_saved(release, tmp_path, form):
     release.library().build().record()
     (release.evidence / "README.txt").write_text("{Not evidence}")
+    (release.evidence / "dmesg.log.gz").write_bytes(gzip.compress(b"Nothing of note"))
     assert not release.objection()
-    failure = save_run(tmp_path / "job/evidence", stored_run(release.archive, fail="run-crashed", minute=1))
-    if name.startswith("artifact"):
-        kind = "zip" if name.endswith("zip") else "gztar"
-        shutil.make_archive(release.evidence / "artifact", kind, tmp_path / "job")
+    saved = save_run(tmp_path / "job/evidence", stored_run(release.archive, fail="run-crashed", minute=1))
+    if form in ("failure.json.txt", "pasted"):
+        (release.evidence / form).write_text(saved.read_text(), encoding="utf-16")
     else:
-        (release.evidence / name).write_text(failure.read_text(), encoding="utf-16")
-    assert re.search("it failed on bench|may hold a failure: unpack it", release.objection())
+        for kind in form.split():
+            saved = Path(shutil.make_archive(tmp_path / kind / "artifact", kind, saved.parent))
+        shutil.copy(saved, release.evidence / "artifact")
+    assert "it failed on bench" in release.objection()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

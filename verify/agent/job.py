@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,10 @@ class Job:
     env: dict[str, str]
     gpu_variables: list[str]
     """Patterns for the variables that the vendors' runtimes need."""
+    driver_libraries: list[str]
+    """Regular expressions for the libraries that come with the vendors' drivers."""
+    may_not_load: list[str]
+    """Patterns for the files that the recipe calls optional, or whose missing libraries it waives."""
     silence_limit: float
     """The seconds without a sign from the controller after which the connection counts as lost."""
 
@@ -70,6 +75,10 @@ class Job:
     @property
     def provider(self) -> Provider:
         return self.release.provider
+
+    def is_from_machine(self, library: str) -> bool:
+        is_drivers = any(re.fullmatch(pattern, library, re.IGNORECASE) for pattern in self.driver_libraries)
+        return is_drivers or self.release.from_driver(library)
 
     def limit(self, name: str) -> float:
         return float(self.suite["time_limits"][name])

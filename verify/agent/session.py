@@ -90,10 +90,10 @@ class Session:
         try:
             yield step
         except StepError as error:
-            self._report(step, self._unless_disk_is_full(step, error))
+            self._report(step, self.blame(step, error))
         except LauncherError as error:
             cause = StepError(error.finding.code, error.finding.message, error.finding.hint)
-            self._report(step, self._unless_disk_is_full(step, cause))
+            self._report(step, self.blame(step, cause))
         except OSError as error:
             self._report(
                 step, StepError("environment-failed", str(error), "check the host's disk", "not run")
@@ -126,6 +126,22 @@ class Session:
             raise _overrun(step)
         return status, stdout, stderr
 
+    def blame(self, step: Step, error: StepError) -> StepError:
+        """The host's fault in place of `error`, where that explains it."""
+        if error.status != "failed":
+            return error
+        free = shutil.disk_usage(self.job.folder).free
+        is_said = bool(_DISK_FULL.search(f"{error}\n{step.log}"))
+        # A release may print anything, so beyond pip's own word the disk itself must show it.
+        if free < _NO_ROOM or (is_said and (step.key["step"] == "install" or free < _LITTLE_ROOM)):
+            hint = f"make room on the disk that holds {self.job.folder.parent}, and run it again"
+            return StepError("environment-failed", f"the host's disk is full: {error}", hint, "not run")
+        lacking = re.search(r"(\S+): cannot open shared object file", str(error))
+        if lacking and self.job.is_from_machine(lacking[1]):
+            message = f"this machine lacks {lacking[1]}, which it is to supply: {error}"
+            return StepError("driver-missing", message, "run it on a machine that has it", "not run")
+        return error
+
     def leave(self, *, finished: bool) -> NoReturn:
         self._leaving.acquire()
         if self._child:
@@ -148,15 +164,6 @@ class Session:
         observed = self._mask.apply(step.observed)
         self.tell("check", **step.key, **outcome, seconds=seconds, log=log, observed=observed)
 
-    def _unless_disk_is_full(self, step: Step, error: StepError) -> StepError:
-        """A release may print anything, so beyond pip's own word the disk itself must show it."""
-        free = shutil.disk_usage(self.job.folder).free
-        is_said = bool(_DISK_FULL.search(f"{error}\n{step.log}"))
-        if free < _NO_ROOM or (is_said and (step.key["step"] == "install" or free < _LITTLE_ROOM)):
-            hint = f"make room on the disk that holds {self.job.folder.parent}, and run it again"
-            return StepError("environment-failed", f"the host's disk is full: {error}", hint, "not run")
-        return error
-
     def _listen(self) -> None:
         with suppress(OSError):
             while os.read(0, 1024):
@@ -177,9 +184,7 @@ def _overrun(step: Step) -> StepError:
     return StepError("run-hung", f"it did not finish in {step.limit:g} s", _SLOW_HINT)
 
 
-def check_exit(
-    program: str, status: int, stdout: str, stderr: str, code: str = "run-failed", hint: str = ""
-) -> None:
+def check_exit(program: str, status: int, stdout: str, stderr: str, code: str = "run-failed") -> None:
     if not status:
         return
     if sys.platform != "win32" and 128 < status < 128 + signal.NSIG:  # A launcher passes on a signal so.
@@ -189,7 +194,7 @@ def check_exit(
             "run-crashed", f"{program} crashed with {describe_exit(status)}", "its log has its last output"
         )
     said = last_line(stderr.strip() or stdout)
-    raise StepError(code, f"{program} exited with status {status}" + (f": {said}" if said else ""), hint)
+    raise StepError(code, f"{program} exited with status {status}" + (f": {said}" if said else ""))
 
 
 def raise_first_error(findings: Iterable[Finding]) -> None:
