@@ -11,6 +11,10 @@ from tests.support.audit_inputs import dll, importer, write_folder, write_wheel
 from tests.support.project import snapshot
 
 
+def current(out):
+    return {name: data for name, data in snapshot(out).items() if not name.startswith("previous/")}
+
+
 def test_a_build_leaves_another_recipes_release_alone(project):
     project.file("a.txt")
     project.build()
@@ -39,15 +43,32 @@ def test_a_rebuild_replaces_its_own_zip_but_keeps_one_that_was_run(project):
     for data in (b"first", b"second"):
         project.file("a.txt", data)
         project.build()
-    before = snapshot(project.out)
+    before = current(project.out)
     run = {"archive": {"sha256": hashlib.sha256(before["demo_1.0.zip"]).hexdigest()}}
     write_folder(project.out, {"evidence/run.json": json.dumps(run).encode()})
     project.build()
-    assert not (project.out / "previous").exists()
+    assert [folder.name for folder in project.out.glob("previous/*")] == ["last"]
     project.file("a.txt", b"third")
     project.build()
-    assert [snapshot(folder) for folder in project.out.glob("previous/*")] == [before]
+    assert [snapshot(folder) for folder in project.out.glob("previous/demo*")] == [before]
     assert project.shipped() == {"demo/a.txt": b"third"}
+
+
+def test_the_release_that_a_build_replaces_is_kept_until_the_next_change(project):
+    releases = []
+    for data in (b"first", b"second", b"third", b"third"):
+        project.file("a.txt", data)
+        project.build()
+        releases.append(current(project.out))
+    assert [snapshot(folder) for folder in project.out.glob("previous/*")] == [releases[1]]
+
+    last = project.out / "previous/last"
+    run = hashlib.sha256(releases[1]["demo_1.0.zip"]).hexdigest().encode()
+    write_folder(last, {"evidence/run.json": run})
+    project.file("a.txt", b"fourth")
+    project.build()
+    assert snapshot(last) == releases[2] | {"evidence/run.json": run}
+    assert [snapshot(folder) for folder in project.out.glob("previous/demo*")] == [releases[1]]
 
 
 def test_repair_does_not_write_over_its_input(project):

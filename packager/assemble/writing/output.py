@@ -31,7 +31,7 @@ from packager.files import (
 )
 from packager.progress import Progress
 
-_EVIDENCE, _PREVIOUS = "evidence", "previous"
+_EVIDENCE, _PREVIOUS, _LAST = "evidence", "previous", "last"
 _OUR_KIND_OF_NAME = re.compile(r"wheels/[^/\\]+\.whl|[^/\\:]+\.(zip|cdx\.json)")
 
 
@@ -91,26 +91,45 @@ class OutputFolder:
             self._staging.rmdir()
 
     def _keep_previous(self, stale: list[str], hashes: Mapping[str, str]) -> None:
-        """A build is asked to replace its own zips, but neither other ones nor one that has been run."""
-        replaced = [name for name in self._staged if (self.path / name).is_file()]
-        evidence = [path for path in (self.path / _EVIDENCE).rglob("*.json") if path.is_file()]
-        for name in (*stale, *(replaced if evidence else ())):
-            if not name.endswith(".zip"):
-                continue
-            sha256 = sha256_of(self.path / name)
-            is_verified = any(sha256.encode() in path.read_bytes() for path in evidence)
-            if name in stale or (is_verified and sha256 != hashes[name]):
-                checksums = self.path / CHECKSUMS_NAME
-                mark = sha256_of(checksums) if checksums.is_file() else sha256
-                self._copy_release(self.path / _PREVIOUS / f"{name.removesuffix('.zip')}-{mark[:8]}")
-                return
+        """Any zip may have been verified, with its evidence elsewhere, so the last one is always kept.
 
-    def _copy_release(self, folder: Path) -> None:
-        require_room_for_folder(folder / "wheels")
-        for name in sorted(self._owned, key=lambda name: name == CHECKSUMS_NAME):
-            if (self.path / name).is_file() and not (folder / name).exists():
-                _link_or_copy(self.path / name, folder / name)
-        self._progress.say(f"Kept the previous release in {display_path(folder)}")
+        It is kept for good if it is known to have been, or if this build writes none of its name.
+        """
+        recorded: Mapping[str, str] = {}
+        with suppress(InputError):
+            recorded = read_checksums(self.path)
+        changed = [name for name in self._staged if recorded.get(name) != hashes.get(name)]
+        zips = [name for name in (*stale, *changed) if name.endswith(".zip") and (self.path / name).is_file()]
+        if not zips:
+            return
+        if zips[0] in stale or self._has_evidence(self.path, zips):
+            kept = self._lasting_place(self.path, zips[0])
+        else:
+            kept = self._vacate_last()
+        _copy_release(self.path, kept)
+        self._progress.say(f"Kept the previous release in {display_path(kept)}")
+
+    def _vacate_last(self) -> Path:
+        last = self.path / _PREVIOUS / _LAST
+        names = _read_owned(last)
+        zips = sorted(name for name in names if name.endswith(".zip") and (last / name).is_file())
+        if self._has_evidence(last, zips):
+            _copy_release(last, self._lasting_place(last, zips[0]))
+        require_room_for_folder(last / "wheels")
+        for name in names | self._owned:
+            (last / name).unlink(missing_ok=True)
+        return last
+
+    def _has_evidence(self, release: Path, zips: list[str]) -> bool:
+        folders = {self.path / _EVIDENCE, release / _EVIDENCE}
+        runs = [path for folder in folders for path in folder.rglob("*.json") if path.is_file()]
+        hashes = [sha256_of(release / name).encode() for name in zips] if runs else []
+        return any(sha256 in run.read_bytes() for run in runs for sha256 in hashes)
+
+    def _lasting_place(self, release: Path, zip_name: str) -> Path:
+        checksums = release / CHECKSUMS_NAME
+        mark = sha256_of(checksums if checksums.is_file() else release / zip_name)
+        return self.path / _PREVIOUS / f"{zip_name.removesuffix('.zip')}-{mark[:8]}"
 
     def _swap(self, stale: list[str]) -> None:
         replaced = [name for name in (*stale, *self._staged) if name != CHECKSUMS_NAME]
@@ -155,6 +174,13 @@ def refuse_sources_in(folder: Path, sources: Mapping[str, Path]) -> None:
                 f"the release would be written over the source `{name}`, {display_path(path)}",
                 "choose another --out, or move the source",
             )
+
+
+def _copy_release(release: Path, folder: Path) -> None:
+    require_room_for_folder(folder / "wheels")
+    for name in sorted(_read_owned(release), key=lambda name: name == CHECKSUMS_NAME):
+        if (release / name).is_file() and not (folder / name).exists():
+            _link_or_copy(release / name, folder / name)
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:
