@@ -67,6 +67,11 @@ class ElfFacts:
     defined_versions: tuple[Version, ...]
     demands: Demands = field(default_factory=Demands)
 
+    @property
+    def opens_libraries(self) -> bool:
+        groups = (self.imports, *(version.symbols for version in self.needed_versions))
+        return any("dlopen" in symbols or "dlmopen" in symbols for symbols in groups)
+
 
 class ElfSection(NamedTuple):
     name: str

@@ -161,3 +161,15 @@ def test_build_removes_it_too_but_keeps_the_way_to_the_machines_software(project
     assert_cleaned(project.wheel(), tmp_path / "site")
     assert MARK.encode() not in every_byte(project.out)
     assert run_path(project.shipped()["demo/libm1.so"]) == "/opt/mpi/lib"
+
+
+@pytest.mark.parametrize("imports", [{}, {"libb.so": ["f"]}], ids=["alone", "with another edit"])
+def test_a_file_that_opens_libraries_keeps_the_way_to_the_machines_software(project, imports):
+    folders = f"{BUILD_FOLDER}:/usr/local/cuda/lib64"
+    project.file("liba.so", linux_importer({"libdl.so.2": ["dlopen"], **imports}, run_path=folders))
+    project.file("libb.so", shared_object("libb.so", exports=["f"]))
+    files = {f"demo/{name}": data for name, data in snapshot(project.payload).items()}
+    wheel = write_wheel(project.root, files, tag="py3-none-linux_x86_64")
+    assert project.run("repair", wheel, "-w", "out").returncode == 0
+    kept = run_path(members(next(project.out.glob("*.whl")))["demo/liba.so"])
+    assert kept == "$ORIGIN:" * bool(imports) + "/usr/local/cuda/lib64"

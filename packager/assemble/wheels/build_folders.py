@@ -15,15 +15,21 @@ from packager.formats.elf import ElfFacts
 _INSTALLED_SOFTWARE = re.compile(r"/(opt|lib(32|64)?|usr(?!/(local/)?(src|home)/))(/|$)")
 
 
+def is_installed_software(folder: str) -> bool:
+    return bool(_INSTALLED_SOFTWARE.match(folder))
+
+
 def without_build_folders(elf: ElfFacts, shipped: Container[str]) -> ElfEdit | None:
     """For a file that needs no other edit. `shipped` has the libraries' names in lower case.
 
-    One that needs a library of the user's machine keeps the folders where such software is installed.
+    One that imports a library of the user's machine, or can open one by name, keeps the folders where
+    such software is installed.
     """
-    needs_machine = any(name.lower() not in shipped and not is_system_library(name) for name in elf.needed)
+    imports_one = any(name.lower() not in shipped and not is_system_library(name) for name in elf.needed)
+    needs_machine = imports_one or elf.opens_libraries
     kept = tuple(
         entry
         for entry in elf.run_path
-        if starts_at_origin(entry) or (needs_machine and _INSTALLED_SOFTWARE.match(entry))
+        if starts_at_origin(entry) or (needs_machine and is_installed_software(entry))
     )
     return ElfEdit(None, (), kept) if kept != elf.run_path else None

@@ -11,8 +11,7 @@ from packager.files import read_chunks
 
 def opens_libraries(file: InstalledFile) -> bool:
     elf = elf_of(file)
-    groups = (elf.imports, *(version.symbols for version in elf.needed_versions)) if elf else ()
-    return any("dlopen" in symbols or "dlmopen" in symbols for symbols in groups)
+    return bool(elf and elf.opens_libraries)
 
 
 def loads_by_name(

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from packager.assemble.wheels.build_folders import without_build_folders
+from packager.assemble.wheels.build_folders import is_installed_software, without_build_folders
 from packager.assemble.wheels.elf_edit import ElfEdit
 from packager.assemble.wheels.linking import Linking, Place
 from packager.assemble.wheels.linux_loads import loads_by_name, opens_libraries
@@ -174,6 +174,8 @@ class Routes:
 
     def _runtime_folders(self, file: InstalledFile, elf: ElfFacts) -> list[str]:
         """Entries that name where a runtime is installed, if the user's machine is to supply it."""
+        if elf.opens_libraries:  # Nothing tells which ones.
+            return list(filter(is_installed_software, elf.run_path))
         lacking = (link.library for link in self._graph.links_from(file) if not link.suppliers)
         names = {runtime.name for runtime in map(runtime_of, lacking) if runtime}
         return [e for e in elf.run_path if any(re.match(f"/(opt|usr/local)/{name}", e) for name in names)]
