@@ -160,10 +160,10 @@ class Outline:
             yield Table("[external]", entries, comment)
 
     def _contents(self) -> Iterator[Table]:
-        found, (name, version) = self.found, self._identity
+        found, (name, _) = self.found, self._identity
         if found.is_payload:
             yield from payload_tables(found, name, self._source, self.left_to_driver)
-        yield from wheels.rebuilt_tables([each.wheel for each in self.rebuilt], version)
+        yield from wheels.rebuilt_tables([each.wheel for each in self.rebuilt])
         yield from (
             wheels.adopted_table(e.wheel, self._source) for e in found.wheels if e not in self.rebuilt
         )

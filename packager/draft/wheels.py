@@ -63,7 +63,7 @@ def adopted_table(wheel: Wheel, source: str) -> Table:
     return Table("[[wheels]]", {"name": wheel.name, "adopt": source}, f"{wheel.filename}, byte for byte.")
 
 
-def rebuilt_tables(wheels: Sequence[Wheel], version: str = "") -> Iterator[Table]:
+def rebuilt_tables(wheels: Sequence[Wheel]) -> Iterator[Table]:
     owners: dict[str, Wheel] = {}
     for wheel in wheels:
         package = _package_of(wheel, owners)
