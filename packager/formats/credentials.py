@@ -1,9 +1,10 @@
 """Tells from a file's name and its first bytes whether it holds a credential. No secret is ever returned."""
 
 import re
-from collections.abc import Iterator
 
 from stringzilla import find
+
+from packager.secret_text import FEWEST_CHARACTERS, has_secret_url, is_secret_setting, tokens_in
 
 KEY_FILE = "is a private key"
 EMBEDDED_KEY = "holds a private key"
@@ -34,38 +35,22 @@ _OTHER_KEY_FILE = re.compile(
     )"""
 )
 
-# Each is found by a fixed start, since that search is many times faster than an expression.
-_TOKENS = {
-    b"pypi-Ag": ("a PyPI token", rb"pypi-Ag[\w-]{60,}"),
-    b"ghp_": ("a GitHub token", rb"ghp_[A-Za-z0-9]{36}\b"),
-    b"gho_": ("a GitHub token", rb"gho_[A-Za-z0-9]{36}\b"),
-    b"ghs_": ("a GitHub token", rb"ghs_[A-Za-z0-9]{36}\b"),
-    b"github_pat_": ("a GitHub token", rb"github_pat_\w{82}\b"),
-    b"glpat-": ("a GitLab token", rb"glpat-[\w-]{20,}"),
-    b"hf_": ("a Hugging Face token", rb"hf_(?=\w*[A-Z])[A-Za-z]{34}\b"),
-    b"xoxb-": ("a Slack token", rb"xoxb-\d{10,}-\d{10,}-[A-Za-z0-9]{24,}"),
-}
-_FEWEST_CHARACTERS = 16
-_MADE_UP = re.compile(rb"(?i)example|sample|dummy|fake|your|xxxx|abcdef|123456")
-
-_SETTINGS_FILE = re.compile(
+# In these, even a plain word is taken for a password, and any syntax for settings.
+_HOME_OF_SECRETS = re.compile(
     r"""(?ix) (^|/) ( \.env(\.[\w.-]+)? | [\w.-]+\.env | \.[\w.-]*(rc|credentials) | _netrc
     | \.?(credentials|secrets?)(\.(ini|json|toml|ya?ml))? | pip\.(conf|ini) | kubeconfig
     | \.(git|aws|docker|kube)/config(\.json)? ) \Z"""
 )
 _TEMPLATE = re.compile(r"(?i)[./_-](example|sample|template|tmpl|tpl|dist|j2)s?([./_-]|\Z)")
-_SECRET_SETTING = re.compile(
-    rb"""(?imx) ^ (?![ \t]*[\#;]) [^\n]{0,500}? (
-        (passw(or)?d|secret|token|(api|_)key|_pass|_pwd|_auth|"auth") ["']? [ \t]*[=:][ \t]* ["']?
-      | (?<![\w-]) login [ \t]+\S+[ \t]+ password [ \t]+ | ^ [ \t]* password [ \t]+ (?![=:])
-      | :// [^\s/:@]* : (?=[^\s/@]+@) | https?:// (?=[\w-]{20,}@)
-    ) (?P<value>[^\s"'@,]{4,})"""
-)
-_URL_PASSWORD = re.compile(rb"(?m)^Requires-Dist:[^\n]*://[^\s/:@]*:(?P<value>[^\s/@]+)@")
-_NO_SECRET = re.compile(
-    rb"(?i)[$<{%\[(*./~]|(true|false|none|null|test\w*|change.?(me|this))\Z"
-    rb"|.*(example|sample|dummy|your|xxxx|placeholder)"
-)
+_LARGEST_SETTINGS = 16 * 1024
+_CODE = re.compile(r"\.(py[iwx]?|[cm]?js|ts)\Z")
+_NO_SETTING = re.compile(r"(?m)^[ \t]*([#;].*|\[.*\][ \t\r]*)$")
+_SETTINGS_START = re.compile(r"""\s*(\{\s*"|(export +)?[\w.-]+[ \t]*=)""")
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*[=:][ \t]*(?=["']?([^\s"',]{1,500}))""")
+_NETRC_PASSWORD = re.compile(r"(?m)(?:^|\blogin[ \t]+\S+)[ \t]*(password)[ \t]+(?![=:])(\S+)")
+_NO_PLAIN_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w!#$%&*+./=?@^~-]{8,}", re.ASCII)
+_LOOKUP_KEY = re.compile(r'(?i)"(?!\w*(api|access|private|secret))\w*key"')
+_METADATA_URL = re.compile(rb"(?m)^(?:Requires-Dist|Project-URL|Home-page|Download-URL):.*")
 
 
 def is_sample_key(path: str, credential: str | None) -> bool:
@@ -90,7 +75,7 @@ def find_credential(path: str, start: bytes) -> str | None:
             return EMBEDDED_KEY
     if _holds_secret_setting(path, text):
         return SETTING
-    return next((f"holds {kind}" for kind in _tokens_in(text)), None)
+    return next((f"holds {kind}" for kind in tokens_in(text)), None)
 
 
 def _unless_docstring(block: re.Match[bytes]) -> bytes:
@@ -99,22 +84,22 @@ def _unless_docstring(block: re.Match[bytes]) -> bytes:
 
 def _is_real_key(body: bytes) -> bool:
     """Documentation shortens its keys, or fills them with one letter."""
-    return len(body) >= _SHORTEST_KEY and len(set(body)) > _FEWEST_CHARACTERS
+    return len(body) >= _SHORTEST_KEY and len(set(body)) > FEWEST_CHARACTERS
 
 
-def _holds_secret_setting(path: str, text: bytes) -> bool:
+def _holds_secret_setting(path: str, data: bytes) -> bool:
     if path.endswith(".dist-info/METADATA"):
-        settings = _URL_PASSWORD.finditer(text)
-    elif _SETTINGS_FILE.search(path) and not _TEMPLATE.search(path):
-        settings = _SECRET_SETTING.finditer(text)
+        return any(has_secret_url(line.decode(errors="replace")) for line in _METADATA_URL.findall(data))
+    is_home = bool(_HOME_OF_SECRETS.search(path))
+    if _TEMPLATE.search(path) or (not is_home and (len(data) > _LARGEST_SETTINGS or _CODE.search(path))):
+        return False
+    text = _NO_SETTING.sub("", data.decode(errors="replace"))
+    if is_home:
+        settings = _SETTING.findall(text) + _NETRC_PASSWORD.findall(text)
+    elif _SETTINGS_START.match(text):
+        # Translations and schemas have words under such names as `password`, and JSON calls much a key.
+        settings = _SETTING.findall(_LOOKUP_KEY.sub("", text))
+        settings = [(name, value) for name, value in settings if _NO_PLAIN_WORD.fullmatch(value)]
     else:
         return False
-    return any(not _NO_SECRET.match(setting["value"]) for setting in settings)
-
-
-def _tokens_in(text: bytes) -> Iterator[str]:
-    for mark, (kind, pattern) in _TOKENS.items():
-        if find(text, mark) >= 0:
-            for token in re.findall(pattern, text):
-                if len(set(token)) > _FEWEST_CHARACTERS and not _MADE_UP.search(token):
-                    yield kind
+    return has_secret_url(text) or any(is_secret_setting(name, value) for name, value in settings)

@@ -9,7 +9,8 @@ from packager.assemble.writing.origins import Material, Origins
 from packager.errors import CheckError
 from packager.publish.ownership import sbom_in
 from packager.publish.publication import Asset
-from packager.recipe.private_values import is_secret_name, looks_like_token, public_url, recorded_values
+from packager.recipe.private_values import looks_like_token, public_url, recorded_values
+from packager.secret_text import is_secret_name
 
 _BUILDER = "pkg:generic/hipep-packager"
 _BUILD_TYPE = "urn:hipep-packager:build:1"

@@ -20,6 +20,7 @@ from packager.recipe.suite import Suite, shipped_suite
 from packager.recipe.targets import find_target, known_targets, resolve_targets, targets_from_tables
 from packager.recipe.texts import license_paths, readme_text
 from packager.recipe.toml_file import Place
+from packager.secret_text import secret_in
 
 _SOURCE_OPTIONS = ("sha256", "member", "sample", "version", "license", "license_files")
 
@@ -86,6 +87,9 @@ def load_release(
     )
     release = with_gpu_wheels(release, problems)
     problems += reference_problems(release, places, payload_kinds)
+    if secret := secret_in(release.policy.model_dump_json()):
+        message = f"the recipe would publish {secret} in release.json"
+        problems.append(main_top.problem(message, "take it out of the waivers, [external] and [provider]"))
     if not release.groups and not any(file.wheels for file in files):
         problems.append(main_top.problem("the recipe has no wheels", "add a [[wheels]] table"))
     if problems:

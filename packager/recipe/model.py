@@ -149,11 +149,11 @@ class WheelTable(Strict):
     """Where its files go; by default its top. The first wheel to name a package owns its __init__.py."""
     version: values.WheelVersion | None = None
     """By default the release's, or that of the wheel in `metadata_from`."""
-    summary: values.Line | None = None
+    summary: values.PublicLine | None = None
     """One line for its metadata."""
     license: values.License | None = None
     """An SPDX expression."""
-    urls: dict[values.Line, values.Line] = Field(default_factory=dict)
+    urls: dict[values.Line, values.PublicLine] = Field(default_factory=dict)
     """Links for its metadata, by label."""
     requires: values.WheelRequirements = ()
     """The distributions that it needs. One with {arch} is repeated for each target."""

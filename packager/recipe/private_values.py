@@ -5,12 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 _NOT_RECORDED = "(not recorded)"
-_SECRET_NAME = re.compile(r"(?i)(^|_)(token|secret|passw(or)?d|pat|(api)?key|auth|credentials?)($|_)")
 _LONG_WORD = re.compile(r"[\w=%+-]{16,}")
-
-
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
 
 
 def looks_like_token(word: str) -> bool:

@@ -14,6 +14,7 @@ from packager.files import display_path, written_path
 from packager.recipe.strict import Strict, Text, Variable
 from packager.recipe.toml_file import load_toml
 from packager.recipe.values import one_or_many, target_key
+from packager.secret_text import is_secret_setting, secret_in
 
 DEFAULT_SUITE = "guide"
 IMPORTS_SUITE = "imports"
@@ -21,10 +22,6 @@ _OWN_SUITES = Path("recipes", "suites")
 # Evidence from before the work was counted was judged by this share of node time alone.
 USUAL_TIME_SHARE = 0.5
 PRIVATE = "<private>"
-_CREDENTIAL_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE
-)
-_SHORTEST_CREDENTIAL = 12
 
 Count = Annotated[int, Field(ge=1, le=10_000_000, strict=True)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -296,11 +293,16 @@ def find_suite(word: str, beside: Path | None = None) -> Suite:
 def shipped_suite(word: str, beside: Path) -> Suite:
     """The suite that a recipe requires. It goes into the zip, where anyone can read it."""
     suite = find_suite(word, beside)
+    refusal = f"the suite `{suite.name}` goes into the zip, and would publish"
     for step in suite.steps:
         for name, value in step.env.items():
-            if _CREDENTIAL_NAME.search(name) and len(value) >= _SHORTEST_CREDENTIAL:
+            if is_secret_setting(name, value) or secret_in(value):
                 raise InputError(
-                    f"the suite `{suite.name}` goes into the zip, and would publish the value of {name}",
+                    f"{refusal} the value of {name}",
                     f'write pass_env = ["{name}"] at the top of the suite, and set the variable on the host',
                 )
+    if secret := secret_in(suite.model_dump_json()):
+        raise InputError(
+            f"{refusal} {secret}", "let the command read it from a variable, and name that in `pass_env`"
+        )
     return suite

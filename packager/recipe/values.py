@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from packager.errors import suggest
 from packager.gpus import parse_arch
-from packager.recipe.private_values import is_secret_name
 from packager.recipe.toml_file import BACKSLASH_HINT
+from packager.secret_text import is_secret_name, secret_in
 
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
@@ -47,6 +47,15 @@ def _line(text: str) -> str:
     return text.strip()
 
 
+def _public(text: str) -> str:
+    if secret := secret_in(text):
+        raise ValueError(
+            f"it holds {secret}, and this text is shipped",
+            "take it out; pip reads a host's password from the user's .netrc or keyring",
+        )
+    return text
+
+
 def _placeholders(*later: str, takes_secrets: bool = False) -> AfterValidator:
     """Substitutes the recipe's [values], and lets the names in `later` pass."""
 
@@ -66,7 +75,8 @@ def _placeholders(*later: str, takes_secrets: bool = False) -> AfterValidator:
                 )
             return str(known[match[1]])
 
-        return re.sub(r"\{(\w+)\}", value, text)
+        whole = re.sub(r"\{(\w+)\}", value, text)
+        return whole if takes_secrets else _public(whole)
 
     return AfterValidator(substitute)
 
@@ -145,6 +155,7 @@ _Many = BeforeValidator(one_or_many, json_schema_input_type=str | list[str])
 
 Line = Annotated[str, AfterValidator(_line)]
 Lines = Annotated[tuple[Line, ...], _Many]
+PublicLine = Annotated[str, AfterValidator(_public), AfterValidator(_line)]
 Location = Annotated[Line, _placeholders("version")]
 SourceLocation = Annotated[Line, _placeholders("version", takes_secrets=True)]
 Folder = Annotated[str, AfterValidator(lambda text: text and _line(text)), AfterValidator(_inner_path)]

@@ -32,6 +32,7 @@ PRIVATE = {
     "data/__pycache__/a.cpython-314.pyc": f"/home/{MARK}/a.py".encode(),
     "data/prod.env": f"API_TOKEN={MARK}\n".encode(),
     "data/notes.txt": PEM,
+    "env": f"API_TOKEN={MARK}\n".encode(),
     "deploy": PEM,
     "licenses/.token": MARK.encode(),
     "licenses/signing.txt": PEM,
@@ -68,7 +69,7 @@ def test_no_wildcard_takes_private_files_and_the_build_says_so(project):
     assert {place.removeprefix("payload:") for place in places(result, "file-withheld")} == {
         *(".env", ".pypirc", ".git", "data/.ssh", "data/.never-heard-of", "data/__pycache__"),
         *("data/prod.env", "data/notes.txt", "deploy", "licenses/.token", "licenses/signing.txt"),
-        *("data/folder", "NOTICE", "settings.txt"),
+        *("data/folder", "NOTICE", "settings.txt", "env"),
     }
     assert MARK not in result.stdout + result.stderr
     assert "secret.txt" not in str(project.manifest())
@@ -171,6 +172,13 @@ CREDENTIALS = {
     "tests/conftest.py": f"TOKEN = '{TOKEN}'",
     ".env": f"export AWS_SECRET_ACCESS_KEY='{MARK}'",
     ".pypirc": f"[pypi]\r\nusername = __token__\r\npassword = {MARK}\r\n",
+    "prod.env.bak": f"# Old\nAPI_TOKEN={MARK}",
+    "environment": f"DEBUG=1\nexport DATABASE_URL=postgres://me:{MARK}@db/x",
+    "pypirc": f"[pypi]\r\npassword = {MARK}\r\n",
+    "client_secret.json": json.dumps({"installed": {"id": "a", "clientSecret": MARK}}),
+    "service.json": json.dumps({"api_key": MARK}),
+    "a.env": f"SECRET_KEY_BASE={MARK}",
+    "b.env": f"DB_PASSWORD=${MARK}-1",
     ".netrc": f"machine example.org login me password {MARK}",
     ".git/config": f"[remote]\n\turl = https://me:{MARK}@example.org/a.git",
 }
@@ -186,6 +194,10 @@ HARMLESS = {
     "README.md": f"Set it to ghp_{'x' * 36}",
     ".env.example": "TOKEN=abcd1234",
     "config/.env": "TOKEN=${TOKEN}\nDEBUG=true\n# PASSWORD=old-one\nMAX_TOKENS=4096",
+    "de.properties": "password=Passwort",
+    "pages.json": '{"result_key": "S3Buckets", "output_token": "Jobs[-1].Id"}',
+    "tokenizer_config.json": '{"eos_token": "<|reserved_200|>", "eos_token_id": 151645}',
+    "server.env": "AUTH_MODE=oauth2\nTOKEN_URL=https://host/v2\nPUBLIC_KEY=Ab12Cd34Ef\nPASSWORD=$OTHER",
     "en.json": '{"password": "Password"}',
 }
 
