@@ -120,9 +120,17 @@ def _against_listing(index: "Index", publication: Publication) -> Iterator[Findi
                 f"{name.project} {name.version} is yanked there: installers take it only if it is pinned"
             )
             yield Finding("wheel-yanked", "warning", message, "if it is sound, lift the mark at the index")
+    yield from _withheld(index, publication)
+
+
+def _withheld(index: "Index", publication: Publication) -> Iterator[Finding]:
+    adopted = [wheel for archive in publication.archives for wheel in wheels_in(archive.path)]
+    on_pypi = {wheel.sha256 for wheel in adopted if wheel.is_from_pypi}
     for wheel in publication.withheld:
-        if _hash_there(index, wheel) != wheel.sha256:
-            project = WheelName.of(wheel.name).project
+        project = WheelName.of(wheel.name).project
+        # The users of a private index that has no such project get those very bytes from PyPI.
+        is_left_to_pypi = wheel.sha256 in on_pypi and not index.is_pypi and not index.links(project)
+        if not is_left_to_pypi and _hash_there(index, wheel) != wheel.sha256:
             message = (
                 f"the index lacks the adopted {wheel.name}, so users may get a build that was not verified"
             )

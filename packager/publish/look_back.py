@@ -66,8 +66,11 @@ def _at_destination(
     shelf: Shelf,
     by_hand: Operand | None,
 ) -> Look:
-    found = publisher.earlier(request) if publisher.earlier else None
-    if found is None:
+    if not publisher.earlier:
+        message = f"`{publisher.name}:` has no way to look back, so nothing was compared"
+        warnings = () if by_hand else (Finding("previous-unchecked", "warning", message, _BY_HAND),)
+        return Look(findings=warnings, knows_targets=bool(by_hand))
+    if (found := publisher.earlier(request)) is None:
         raise UnreadableError(f"`{publisher.name}:` does not say what it already has")
     try:
         if publisher.is_index:

@@ -23,6 +23,7 @@ class ListedWheel(NamedTuple):
     name: WheelName
     sha256: str
     is_adopted: bool
+    is_from_pypi: bool
 
 
 def sbom_in(archive: Path) -> bytes:
@@ -35,7 +36,12 @@ def listed_wheels(sbom: bytes, archive: str) -> list[ListedWheel]:
     label = f"the SBOM of {archive}"
     try:
         return [
-            ListedWheel(WheelName.of(one["bom-ref"]), one["hashes"][0]["content"], "properties" in one)
+            ListedWheel(
+                WheelName.of(one["bom-ref"]),
+                one["hashes"][0]["content"],
+                is_adopted="properties" in one,
+                is_from_pypi=any(r["url"].startswith("pkg:pypi/") for r in one.get("externalReferences", ())),
+            )
             for one in parse_stored(sbom.decode(errors="replace"), label, _HINT).get("components", ())
             if one.get("bom-ref", "").endswith(".whl")
         ]

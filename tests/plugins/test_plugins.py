@@ -177,7 +177,7 @@ def test_a_payload_kind_narrows_a_group(install, project):
 
 def test_a_publisher_keeps_its_name_where_an_index_now_has_it(install, project):
     source = hook(
-        "[Publisher('pypi', lambda r: [Upload(r.location, 1, 'uploaded')], earlier=lambda r: [])]",
+        "[Publisher('pypi', lambda r: [Upload(r.location, 1, 'uploaded')])]",
         "packager_publishers()",
     )
     install(f"from packager.publish.publication import Publisher, Upload\n{source}")

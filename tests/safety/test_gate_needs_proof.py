@@ -138,11 +138,14 @@ def test_all_that_fails_to_load_is_named_and_what_loads_in_some_order_passes(rel
     extension("lacks", first="undeclared")
     extension("extra", first="declared")
     extension("cycle", first="demo.cycle.other")
-    release.project.file("cycle/other.py", b"import sys\nassert not sys.argv[1].endswith('_fast')")
+    cycle = "import sys\nif {}: raise ImportError('most likely due to a circular import')"
+    release.project.file("cycle/other.py", cycle.format("sys.argv[1].endswith('_fast')").encode())
+    extension("knot", first="demo.knot.other")
+    release.project.file("knot/other.py", cycle.format(True).encode())
     release.project.recipe(EVERYTHING.replace("package", 'extras.more = ["declared"]\npackage'), NATIVE)
     release.project.build()
     (finding,) = release.verify().json()["findings"]
-    assert sorted(re.findall(r"`import demo.(\w+)", finding["message"])) == ["exits", "lacks", "null"]
+    assert sorted(re.findall(r"`import demo.(\w+)", finding["message"])) == ["exits", "knot", "lacks", "null"]
 
 
 def test_a_library_is_loaded_where_no_extension_module_does_it(release):

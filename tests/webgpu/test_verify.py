@@ -51,7 +51,7 @@ def lone(webgpu_release, tmp_path):
 
 def test_a_run_on_lavapipe_is_a_rehearsal_and_opens_no_gate(verify, model, webgpu_release, tmp_path):
     result = verify("--software-gpu", "--model", model(), "--model", model("tiny-vlm-gemma3", to="idle"))
-    assert (result.returncode, codes(result, "warning")) == (0, ["model-unused"]), result
+    assert (result.returncode, codes(result)) == (3, ["model-unused"]), result
     assert "Resolving" not in result.stderr
     (run,) = load_evidence(tmp_path / "evidence")
     assert (run.target, run.rehearsal_reasons) == ("sm_90", ("it ran on a software adapter, lavapipe",))

@@ -97,7 +97,8 @@ class Contents:
         with zipfile.ZipFile(self.path) as archive:
             metadata = archive.read(members[0]).decode(errors="replace")
         required = re.findall(r"(?m)^Requires-Dist: *([\w.-]+)[^;\n]*;", metadata)
-        return canonical_name(module) in map(canonical_name, required)
+        # A project's modules may have longer names, as cffi's _cffi_backend has.
+        return any(f"-{canonical_name(name)}-" in f"-{canonical_name(module)}-" for name in required)
 
 
 def _has_start_function(stream: IO[bytes], module: str) -> bool:
@@ -159,16 +160,28 @@ def load_native_code(session: Session, wheels: list[Contents]) -> bool:
 
 
 def _load_each(session: Session, step: Step, pieces: list[tuple[Contents, str, str | None]]) -> None:
-    loaded, failures = [], []
+    loaded, failures, cyclic = [], [], {}
     for wheel, path, module in pieces:
-        step.limit = time.monotonic() - step.started + session.job.limit("check")
+        _renew_time_limit(session, step)
         try:
             if module is None:
                 loaded += _load_library(session, step, wheel, path)
             else:
                 loaded += _import_extension(session, step, wheel, module)
         except StepError as error:
-            failures.append(session.blame(step, error))
+            if isinstance(error, ImportFailure) and module and "circular import" in str(error):
+                cyclic[module] = error
+            else:
+                failures.append(session.blame(step, error))
+    # Part of an import cycle loads only by way of another part.
+    for module, failure in cyclic.items():
+        package = module.partition(".")[0] + "."
+        begun = [[name] for name in failure.undone if name.startswith(package) and name != module]
+        orders = [[name for name in loaded if name.startswith(package)], *begun[:_MOST_OTHER_ORDERS]]
+        if any(_imports(session, step, [*first, module]) for first in orders):
+            loaded.append(module)
+        else:
+            failures.append(failure)
     step.observed = {"modules": loaded}
     step.summary = f"loaded {briefly(loaded) or 'nothing'}"
     if failures:
@@ -178,6 +191,10 @@ def _load_each(session: Session, step: Step, pieces: list[tuple[Contents, str, s
         raise StepError(first.code, said, first.hint or _OPTIONAL_HINT, first.status)
 
 
+def _renew_time_limit(session: Session, step: Step) -> None:
+    step.limit = time.monotonic() - step.started + session.job.limit("check")
+
+
 def _import_extension(session: Session, step: Step, wheel: Contents, module: str) -> list[str]:
     """Returns its name, or nothing if it serves only a dependency that is optional."""
     try:
@@ -185,15 +202,12 @@ def _import_extension(session: Session, step: Step, wheel: Contents, module: str
     except ImportFailure as failure:
         if failure.absent and wheel.may_require(failure.absent):
             return []
-        # Half of an import cycle loads only by way of the other half.
-        package = module.partition(".")[0] + "."
-        others = [name for name in failure.undone if name.startswith(package) and name != module]
-        if not any(_imports(session, step, [other, module]) for other in others[:_MOST_OTHER_ORDERS]):
-            raise
+        raise
     return [module]
 
 
 def _imports(session: Session, step: Step, modules: list[str]) -> bool:
+    _renew_time_limit(session, step)
     try:
         import_modules(session, step, modules, {})
     except ImportFailure:

@@ -150,6 +150,15 @@ def test_an_adopted_wheel_that_the_index_lacks_is_sent_with_no_new_zip_or_run(sh
     assert warehouse.files[theirs.name] == theirs.read_bytes()
 
 
+def test_a_private_index_may_leave_a_wheel_from_pypi_to_pypi(shipment, warehouse):
+    shipment.build(more=ADOPTED.replace('path = "theirs"', 'pypi = "six==1.17.0"').replace("theirs", "six"))
+    with serving(warehouse) as url:
+        assert shipment.record().publish("--dry-run", to=f"index:{url}").returncode == 0
+        older = write_wheel(shipment.project.root / "older", "six-1-py3-none-any.whl")
+        warehouse.files[older.name] = older.read_bytes()
+        assert codes(shipment.publish("--json", to=f"index:{url}")) == ["wheel-withheld"]
+
+
 def rewritten(wheel, change):
     files = change(members(wheel))
     with zipfile.ZipFile(wheel, "w") as archive:

@@ -161,7 +161,7 @@ def test_a_release_that_lies_too_far_past_the_end_of_githubs_list(shipment, firs
     assert codes(dropping(shipment).publish("--json", to="github:o/r")) == ["previous-unchecked"]
 
 
-def test_a_plugin_that_cannot_look_back(shipment, first, tmp_path):
+def test_a_plugin_with_no_way_to_look_back_says_so_and_heeds_previous(shipment, first, tmp_path):
     def publish(*words):
         words = ("publish", shipment.archive, "--to", "bucket:b", "--json", *words)
         return run_packager(*words, env={"PYTHONPATH": tmp_path})
@@ -171,5 +171,6 @@ def test_a_plugin_that_cannot_look_back(shipment, first, tmp_path):
     (metadata / "METADATA").write_text("Name: bucket\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text("[packager]\nbucket = bucket\n")
     dropping(shipment)
-    assert codes(publish()) == ["previous-unchecked"]
+    assert codes(publish(), "warning") == ["previous-unchecked"]
+    assert codes(publish("--previous", first)) == ["target-dropped"]
     assert publish("--previous", first, *WAIVER).json()["published"]
