@@ -136,7 +136,7 @@ def test_all_that_fails_to_load_is_named_and_what_loads_in_some_order_passes(rel
     extension("exits")
     release.project.file("exits/__init__.py", b"raise SystemExit")
     extension("lacks", first="undeclared")
-    extension("extra", first="declared")
+    extension("extra", first="_declared_backend")
     extension("cycle", first="demo.cycle.other")
     cycle = "import sys\nif {}: raise ImportError('most likely due to a circular import')"
     release.project.file("cycle/other.py", cycle.format("sys.argv[1].endswith('_fast')").encode())

@@ -98,7 +98,7 @@ class Contents:
             metadata = archive.read(members[0]).decode(errors="replace")
         required = re.findall(r"(?m)^Requires-Dist: *([\w.-]+)[^;\n]*;", metadata)
         # A project's modules may have longer names, as cffi's _cffi_backend has.
-        return any(f"-{canonical_name(name)}-" in f"-{canonical_name(module)}-" for name in required)
+        return any(f"_{canonical_name(name)}_" in f"_{canonical_name(module)}_" for name in required)
 
 
 def _has_start_function(stream: IO[bytes], module: str) -> bool:
