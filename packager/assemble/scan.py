@@ -36,10 +36,7 @@ from packager.formats.facts import (
     load_facts,
 )
 from packager.formats.zipwrite import DEFLATED, Digest
-from packager.moved import keep_names
 from packager.sources.content import Content, DiskFile, ZipMember, read_content
-
-keep_names(__name__, unchanged="assemble.fingerprint:unchanged")
 
 SMALL_BYTES = 32 * 1024
 """Below this, doing the work again is faster than a thread or the cache."""

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from packager.audit.image import SITE_PACKAGES, InstalledFile, InstallImage
 from packager.audit.wording import listed
 from packager.formats.gpu import Bundles
-from packager.gpus import in_order, serves_all_of, vendor_of, vendors
-from packager.gpus import serves as serves
-from packager.moved import keep_names
+from packager.gpus import in_order, serves, serves_all_of, vendor_of, vendors
 from packager.recipe.info import Policy
 
 
@@ -79,6 +77,3 @@ def places(files: Iterable[InstalledFile]) -> frozenset[tuple[str | None, str]]:
 
 def shown(path: str) -> str:
     return path.removeprefix(f"{SITE_PACKAGES}/")
-
-
-keep_names(__name__, tensile_folders="vendors.amd.tensile:tensile_folders")

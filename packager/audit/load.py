@@ -22,8 +22,6 @@ from packager.findings import Finding
 from packager.progress import SILENT, Progress
 from packager.recipe.info import Policy
 
-__all__ = ["audit_paths", "read_wheel"]
-
 
 def audit_paths(
     paths: Iterable[Path],

@@ -8,7 +8,6 @@ from packager.evidence.model import Evidence
 from packager.evidence.outcome import Outcome
 from packager.evidence.verdict import TargetVerdict, Verdict
 from packager.grouping import grouped
-from packager.moved import keep_names
 from packager.report.tables import results_table, speed_table, zips_table
 
 
@@ -87,6 +86,3 @@ def results_json(verdict: Verdict, runs: Iterable[Evidence]) -> dict[str, Any]:
             for run in runs
         ],
     }
-
-
-keep_names(__name__, run_findings="evidence.outcome:run_findings")

@@ -48,12 +48,6 @@ def coverage_changes(old: Installation, new: Installation) -> list[CoverageChang
     return changes
 
 
-def dropped_targets(
-    old: Installation, new: Installation, binaries: Pairing[InstalledFile]
-) -> Iterator[Finding]:
-    return (finding for finding, _ in losses(old, new, binaries))
-
-
 def losses(
     old: Installation, new: Installation, binaries: Pairing[InstalledFile]
 ) -> Iterator[tuple[Finding, set[str]]]:

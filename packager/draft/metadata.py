@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
@@ -31,14 +30,6 @@ def check_readable(wheel: Wheel) -> None:
 
 def summary(wheel: Wheel) -> str | None:
     return _first(wheel, "summary")
-
-
-def license_expression(wheel: Wheel) -> str | None:
-    """Older wheels have free text in its place, which is sometimes an expression too."""
-    with suppress(InvalidLicenseExpression):
-        text = _first(wheel, "license-expression") or _first(wheel, "license") or ""
-        return canonicalize_license_expression(text)
-    return None
 
 
 def requires_python(wheel: Wheel) -> str | None:

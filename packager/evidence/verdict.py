@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packager.evidence.clearing import standing_failures
 from packager.evidence.model import NO_TARGET, Evidence, Status, Subject
 from packager.evidence.proof import objection
-from packager.recipe.info import ReleaseInfo, Target
+from packager.recipe.info import Target
 
 WHOLE_RELEASE = Target(name=NO_TARGET, label="The release")
 
@@ -78,15 +78,6 @@ class Verdict:
     @property
     def is_proved(self) -> bool:
         return {judged.verified for judged in self.conditions} == {True}
-
-
-def judge(
-    sha256: str, info: ReleaseInfo, evidence: Iterable[Evidence], elsewhere: Iterable[Evidence] = ()
-) -> Verdict:
-    """A target is verified by a passing hardware run of the required suite, unless a failure stands."""
-    runs = list(evidence)
-    name = next((run.archive.name for run in runs if run.archive.sha256 == sha256), "")
-    return judge_subject(Subject.of(name, sha256, info), runs, elsewhere)
 
 
 def judge_subject(

@@ -62,11 +62,6 @@ class FileFacts:
     """Whether it looks for NumPy's C API only where NumPy 1 keeps it."""
 
     @property
-    def kpack_contents(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
-        """Another name that plugins may use."""
-        return self.pack_contents
-
-    @property
     def is_pack(self) -> bool:
         return self.kind not in (*_MAGIC_OF_KIND, "code", "other")
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from packager.moved import keep_names
-
 
 @dataclass(frozen=True, slots=True)
 class Bundles:
@@ -34,15 +32,3 @@ class GpuFacts:
     pack: PackReference | None = None
     """Where the code was moved to. It has no paths if it could not be read."""
     problem: str | None = None
-
-    @property
-    def kpack(self) -> PackReference | None:
-        """Another name that plugins may use."""
-        return self.pack
-
-
-keep_names(
-    __name__,
-    gpu_code_in="vendors.amd.device_code:gpu_code_in",
-    read_code_file="vendors.amd.device_code:read_code_file",
-)

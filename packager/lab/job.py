@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packager.assemble.scripts.launcher import launcher_facts, render_agent, render_launcher
-from packager.assemble.writing.checksums import check_release_folder
 from packager.audit.archive import DAMAGED_HINT
-from packager.audit.release import read_release_info
 from packager.errors import CheckError, InputError
-from packager.files import display_path, sha256_of, write_chunks
+from packager.files import sha256_of, write_chunks
 from packager.formats.view import FormatError
 from packager.formats.zipread import list_zip, member_chunks
 from packager.gpus import vendors
@@ -101,22 +99,6 @@ class Job:
 def _may_not_load(info: ReleaseInfo) -> list[str]:
     waived = [waiver.path for waiver in info.policy.waivers if waiver.code in _LOAD_CODES and waiver.path]
     return [*info.policy.optional, *(path.replace("\\", "/").replace("**/", "") for path in waived)]
-
-
-def open_release(archive: Path) -> ReleaseInfo:
-    """The facts of an intact archive that packager built."""
-    shown = display_path(archive)
-    if not archive.is_file():
-        zips = sorted(archive.glob("*.zip")) if archive.is_dir() else []
-        hint = (
-            f"did you mean {display_path(zips[0])}?" if zips else "give the zip that `packager build` wrote"
-        )
-        raise InputError(f"{shown} is {'a folder' if archive.is_dir() else 'not there'}", hint)
-    check_release_folder(archive)
-    info = read_release_info(archive)
-    if info is None:
-        raise InputError(f"{shown} has no release.json", "give a zip that `packager build` wrote")
-    return info
 
 
 def runs_models(archive: Path, info: ReleaseInfo) -> bool:

@@ -34,14 +34,6 @@ def report(
     return Outcome.of(verdicts, [run for verdict in verdicts for run in verdict.runs])
 
 
-def merge_evidence(places: Sequence[Path], archive: Path | None = None) -> Verdict:
-    """The verdict on one zip."""
-    first, *others = _merge(places, archive)
-    if others:
-        raise InputError(f"the evidence is for {len(others) + 1} zips", "choose with --archive ZIP")
-    return first
-
-
 def _merge(paths: Sequence[Path], given: Archives | None) -> tuple[Verdict, ...]:
     paths = expanded(paths)
     for path in paths:

@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 from packager.errors import InputError
 from packager.files import display_path, read_text, sha256_of
-from packager.moved import keep_names
 from packager.publish.folder_files import write_if_different
 from packager.publish.index_pages import (
     MAX_PAGE_BYTES,
@@ -105,6 +104,3 @@ def _links_in(folder: Path, hashes: Mapping[str, str], yanked: str | None) -> li
             link = replace(link, requires_python=pythons[0], metadata_sha256=sha256_of(metadata))
         links.append(link)
     return links
-
-
-keep_names(__name__, wheel_metadata="wheelfile.metadata:wheel_metadata")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from packager.moved import keep_names
 from packager.recipe.info import Policy
 from packager.recipe.model import FilesTable, WheelTable
 from packager.recipe.suite import Suite
@@ -136,6 +135,3 @@ class Release:
         if not (self.launcher and wheel.table.top_level):
             return None
         return wheel.table.command or self.launcher.removesuffix(".py")
-
-
-keep_names(__name__, required_name="wheelfile.names:required_name")

@@ -14,8 +14,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from packager.audit import linux
+from packager.audit.archive import read_wheel
 from packager.audit.image import InstallImage
-from packager.audit.load import read_wheel
 from packager.audit.run import audit_image
 from packager.recipe.info import Policy
 from packager.sources.pypi import fetch_wheel

@@ -2,8 +2,9 @@
 
 import pytest
 
+from packager.audit.archive import read_wheel
 from packager.audit.image import InstallImage
-from packager.audit.load import audit_paths, read_wheel
+from packager.audit.load import audit_paths
 from packager.audit.run import audit_image
 from packager.recipe.info import Policy
 from tests.support.audit_inputs import (

@@ -25,9 +25,10 @@ from launcher.gpu import identify_gpus
 from launcher.processes import ProcessTree
 from launcher.vendor import Gpu, Survey
 from launcher.views import make_view
+from packager.audit.release import read_release_info
 from packager.bundled import bundled_folder
 from packager.lab.hosts import Host
-from packager.lab.job import Job, LargeFile, open_release
+from packager.lab.job import Job, LargeFile
 from packager.recipe.suite import Thresholds, named_suite
 from packager.recipe.targets import resolve_targets
 from tests.support.lab import SHA256, processes_under
@@ -174,7 +175,7 @@ def test_a_model_on_another_drive_runs_through_a_folder_link(models, tmp_path, m
 def test_the_agent_leaves_when_the_controller_falls_silent(native_release, tmp_path, scratch):
     """A pulled cable closes nothing. Here the agent is waiting for a GPU that it will never get."""
     file, folder = LargeFile(native_release, SHA256), tmp_path / "job"
-    job = Job(open_release(native_release), named_suite("guide"), file, file, ())
+    job = Job(read_release_info(native_release), named_suite("guide"), file, file, ())
     files = job.small_files(Host(name="h", env={"TMPDIR": str(scratch)}), lambda file: str(file.path))
     files["job.json"] = json.dumps(json.loads(files["job.json"]) | {"silence_limit": 0.5}).encode()
     folder.mkdir()

@@ -9,7 +9,6 @@ from markdown_it import MarkdownIt
 
 from packager.evidence.files import save_evidence
 from packager.evidence.model import Subject
-from packager.evidence.verdict import judge
 from packager.lab.hosts import Host
 from packager.lab.recorder import Recorder
 from packager.lab.transports.transport import TransportError
@@ -18,7 +17,7 @@ from packager.recipe.suite import named_suite
 from packager.report.html import html_report
 from packager.report.junit import junit_xml
 from packager.report.markdown import markdown_summary
-from tests.support.evidence import make_evidence
+from tests.support.evidence import judge, make_evidence
 from tests.support.lab import SHA256, release_info
 
 INFO = release_info()

@@ -8,9 +8,8 @@ import pytest
 from packager.errors import InputError
 from packager.evidence.files import load_evidence, save_evidence
 from packager.evidence.model import STEPS
-from packager.evidence.verdict import judge
 from packager.recipe.suite import Floors, Thresholds, named_suite
-from tests.support.evidence import make_evidence
+from tests.support.evidence import judge, make_evidence
 from tests.support.lab import QUICK_SUITE, SHA256, release_info
 
 INFO = release_info()

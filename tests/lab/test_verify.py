@@ -14,9 +14,9 @@ from filelock import FileLock
 from packager.audit.release import read_release_info
 from packager.bundled import bundled_folder
 from packager.evidence.files import load_evidence
-from packager.evidence.verdict import judge
 from packager.files import sha256_of
 from tests.support.cli import PACKAGER, heed_ctrl_c, run_packager
+from tests.support.evidence import judge
 from tests.support.installed import THIS_PYTHON
 from tests.support.lab import QUICK_SUITE, causes, processes_under, repack
 from tests.support.launcher import edit_config
@@ -254,8 +254,7 @@ def test_a_plugin_provides_a_transport(verify, models, tmp_path):
     (plugins / "demo-1.dist-info" / "METADATA").write_text("Name: demo\nVersion: 1\n")
     (plugins / "demo-1.dist-info" / "entry_points.txt").write_text("[packager]\ndemo = demo\n")
     (plugins / "demo.py").write_text(
-        "from packager.lab.transports.transport import Transport, TransportError\n"
-        "from packager.plugins import hookimpl\n"
+        "from packager.plugin_api import Transport, TransportError, hookimpl\n"
         "async def run(host, job, receive, progress):\n"
         "    raise TransportError('asleep', host.options['why'])\n"
         "@hookimpl\n"

@@ -150,7 +150,7 @@ def test_a_source_kind_that_fails_is_named(install, project, fetch, words, statu
 
 
 def test_a_transport_that_fails_after_it_has_started_is_named(install):
-    source = "from packager.lab.transport import Transport\nasync def run(*args): raise KeyError('host')\n"
+    source = "from packager.plugin_api import Transport\nasync def run(*args): raise KeyError('host')\n"
     install(source + hook("[Transport('x', run)]", "packager_transports()"))
     with pytest.raises(InputError, match=r"odd 2\.0 .* run of `x` failed with KeyError"):
         asyncio.run(plugins.provided("packager_transports")["x"].run())
@@ -180,7 +180,7 @@ def test_a_publisher_keeps_its_name_where_an_index_now_has_it(install, project):
         "[Publisher('pypi', lambda r: [Upload(r.location, 1, 'uploaded')])]",
         "packager_publishers()",
     )
-    install(f"from packager.publish.publication import Publisher, Upload\n{source}")
+    install(f"from packager.plugin_api import Publisher, Upload\n{source}")
     project.file("a.txt")
     project.build()
     assert project.run("publish", "out", "--to", "pypi:mine", "--json").json()["uploads"][0]["name"] == "mine"

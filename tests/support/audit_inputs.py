@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgpack
 
+from packager.audit.archive import read_wheel
 from packager.audit.image import InstallImage
-from packager.audit.load import read_wheel
 from packager.audit.run import audit_image
 from packager.files import sha256_of
 from packager.recipe.info import Policy, Target

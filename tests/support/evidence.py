@@ -14,6 +14,7 @@ from packager.evidence.model import (
     Model,
     Subject,
 )
+from packager.evidence.verdict import judge_subject
 from packager.recipe.suite import named_suite
 
 MODELS = {"e2e": "llama", "vlm": "gemma"}
@@ -22,6 +23,11 @@ MEASURES = (
     Measure(name="first_token_ms", median=290.0, spread=2.0, samples=10),
     Measure(name="memory_mb", median=700.0, spread=0, samples=1),
 )
+
+
+def judge(sha256, info, evidence):
+    """The verdict on a zip that is not at hand."""
+    return judge_subject(Subject.of("release.zip", sha256, info), evidence)
 
 
 def make_evidence(sha256, info, target, *, fail=None, skip=None, suite=None, minute=0, **machine):

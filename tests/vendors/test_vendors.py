@@ -1,6 +1,5 @@
 """Each vendor stays in its room, and a further one needs only a plugin."""
 
-import importlib
 import os
 import re
 import shutil
@@ -13,7 +12,6 @@ import pytest
 
 from packager.assemble.scripts.launcher import render_launcher
 from packager.gpus import archs_named, runs_on
-from packager.moved import MOVED
 from packager.recipe.info import Policy
 from packager.recipe.provider import provider_settings
 from packager.recipe.targets import resolve_targets
@@ -28,9 +26,9 @@ OLD_KEYS = ("name", "options", "ep_name", "package", "library", "path_variable")
 
 
 def test_the_core_and_the_scripts_know_nothing_of_amd():
-    """The command line's examples, the stand-in and the places of moved names may name it."""
+    """The command line's examples and the stand-in may name it."""
     files = [*ROOT.glob("packager/**/*.py"), *ROOT.glob("verify/**/*.py")]
-    core = [f for f in files if not {"vendors", "sample", "cli", "moved.py"} & set(f.relative_to(ROOT).parts)]
+    core = [f for f in files if not {"vendors", "sample", "cli"} & set(f.relative_to(ROOT).parts)]
     lines = [line.strip() for file in core for line in file.read_text("utf-8").splitlines()]
     assert len(core) > 150
     assert [line for line in lines if AMDS_WORDS.search(line) and "vendors.amd" not in line] == []
@@ -77,11 +75,6 @@ def test_a_target_with_two_architectures_needs_both(project):
         project.payload / "k.dll", sections={".hip_fat": fat_binary([offload_bundle(["gfx11-generic"])])}
     )
     assert "both gfx1152+gfx1153" in project.build().stdout
-
-
-@pytest.mark.parametrize("module", MOVED)
-def test_a_moved_module_still_imports(module):
-    assert [name for name in vars(importlib.import_module(f"packager.{module}")) if not name.startswith("_")]
 
 
 def test_a_third_vendor_needs_only_a_plugin(packager, project, tmp_path):

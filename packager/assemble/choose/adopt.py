@@ -62,7 +62,7 @@ def _adopt(filename: str, content: Content, origin: Origin | None, scanner: Scan
     if listing := entries.read(key):
         return AdoptedWheel(file, Wheel(filename, scan.size, tuple(_members(listing, path))))
 
-    from packager.audit.load import read_wheel
+    from packager.audit.archive import read_wheel
 
     wheel = read_wheel(path)
     if not wheel.problems:

@@ -7,13 +7,13 @@ from glob import escape
 
 from packager.audit.coverage import Component
 from packager.audit.file_search import mentions
-from packager.audit.gpu_files import listed_archs, places, serves, shown
+from packager.audit.gpu_files import listed_archs, places, shown
 from packager.audit.image import InstalledFile, InstallImage
 from packager.audit.system import matches_any
 from packager.audit.wording import listed
 from packager.findings import Finding
 from packager.formats.gpu import PackReference
-from packager.gpus import in_order
+from packager.gpus import in_order, serves
 from packager.recipe.info import Policy
 from packager.vendors.amd.kpack import ARCH_PLACEHOLDER
 from packager.vendors.amd.tensile_rules import check_tensile, own_targets
