@@ -19,7 +19,7 @@ from packager.files import (
 )
 from packager.plugins import hookimpl
 from packager.publish.folder_files import changing, read_back
-from packager.publish.folder_history import earlier_zips, root_of
+from packager.publish.folder_history import earlier_zips, published_in, root_of, withdrawn_by
 from packager.publish.folder_yanks import inherit_yank, marks_for_new_zips, yank_in_folder, yanked_wheels
 from packager.publish.publication import (
     Asset,
@@ -33,7 +33,7 @@ from packager.publish.publication import (
     written_asset,
 )
 from packager.publish.record import Record, checksums_name
-from packager.publish.simple_index import is_listed, pages_of, project_of, update_index
+from packager.publish.simple_index import is_listed, links_due, pages_of, project_of, write_links
 from packager.wheelfile.metadata import wheel_metadata
 
 
@@ -65,8 +65,8 @@ def _publish(request: PublishRequest) -> list[Upload]:
         there = [asset for asset in assets if (root / asset.name).exists()]
         names = (asset.name for asset in (*there, *_signed_for(root, publication, assets)))
         record = Record(publication, {*names, *(path.name for path in root.glob("*"))})
-        if taken := [asset.name for asset in there if _is_in_the_way(root / asset.name, asset, record)]:
-            raise other_bytes_error(taken, display_path(root))
+        if taken := [asset for asset in there if _is_in_the_way(root / asset.name, asset, record)]:
+            raise other_bytes_error(taken, display_path(root), _checksums_in(root))
         assets = record.wanted(assets)
         new = [asset for asset in assets if asset not in there or record.replaces(asset)]
         is_done = not new and is_listed(root / "simple", (wheel.name for wheel in publication.wheels))
@@ -90,6 +90,12 @@ def _signed_for(root: Path, publication: Publication, assets: Sequence[Asset]) -
     return [asset for asset in assets if f"{asset.sha256}  {asset.name}" in lines]
 
 
+def _checksums_in(root: Path) -> bytes:
+    """The pages have those of the wheels."""
+    paths = (*root.glob(checksums_name("*")), *root.glob("simple/*/index.html"))
+    return b"".join(path.read_bytes() for path in paths if path.is_file())
+
+
 def _is_in_the_way(path: Path, asset: Asset, record: Record) -> bool:
     return path.is_dir() or (record.must_match(asset) and sha256_of(path) != asset.sha256)
 
@@ -97,10 +103,10 @@ def _is_in_the_way(path: Path, asset: Asset, record: Record) -> bool:
 def _add(root: Path, assets: Sequence[Asset], outdated: Sequence[str], publication: Publication) -> None:
     """No file gets its name until all are written."""
     hashes = {wheel.name: wheel.sha256 for wheel in publication.wheels}
-    pages = pages_of(root / "simple", map(project_of, hashes))
+    simple, projects = root / "simple", set(map(project_of, hashes))
     files = [root / name for name in (*outdated, *(asset.name for asset in assets))]
-    with undone_on_failure([*marks_for_new_zips(root, publication), *files, *pages]):
-        yanked = inherit_yank(root, publication)
+    with undone_on_failure([*marks_for_new_zips(root, publication), *files, *pages_of(simple, projects)]):
+        inherit_yank(root, publication)
         with ExitStack() as staged:
             # The first is named last. Until the zips, or else the signature, are there, it starts over.
             for asset in sorted(assets, key=lambda a: (not a.is_fixed, not a.name.endswith("SUMS.sig"))):
@@ -113,4 +119,5 @@ def _add(root: Path, assets: Sequence[Asset], outdated: Sequence[str], publicati
         for asset in assets:
             read_back(root / asset.name, asset)
         # The pages come last, so that they never link to a file that is not there.
-        update_index(root / "simple", hashes, yanked)
+        withdrawn = withdrawn_by(published_in(root))
+        write_links(simple, {name: links_due(simple / name, withdrawn, hashes) for name in projects})

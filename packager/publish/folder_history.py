@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +12,12 @@ from packaging.version import InvalidVersion, Version
 from packager.audit.release import read_release_info
 from packager.errors import InputError
 from packager.files import display_path
+from packager.grouping import grouped
 from packager.publish.ownership import SBOM_SUFFIX, listed_wheels, product_of, release_version, sbom_in
 from packager.publish.previous import UnreadableError, superseded_link
 from packager.publish.publication import Earlier, Publication, PublishRequest
-from packager.publish.simple_index import read_links
+from packager.publish.simple_index import Distribution, read_links
 from packager.wheelfile.names import WheelName
-
-Distribution = tuple[str, Version | None]
 
 MARK_SUFFIX = ".yanked.json"
 
@@ -73,6 +72,12 @@ def reason_in(mark: Path) -> str | None:
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(json.loads(mark.read_bytes())["reason"])
     return "" if mark.exists() else None
+
+
+def withdrawn_by(published: Iterable[Published]) -> dict[Distribution, str]:
+    """The reason for each distribution that only zips with a mark file ship."""
+    reasons = grouped((distribution, one.reason) for one in published for distribution in one.distributions)
+    return {distribution: given[0] or "" for distribution, given in reasons.items() if None not in given}
 
 
 def earlier_zips(request: PublishRequest) -> list[Earlier]:

@@ -16,17 +16,17 @@ from packager.lab.hosts import is_among
 from packager.publish.folder_files import changing, write_if_different
 from packager.publish.folder_history import (
     MARK_SUFFIX,
-    Distribution,
     Published,
     distribution_of,
     published_in,
     reason_in,
     root_of,
+    withdrawn_by,
 )
 from packager.publish.index_pages import Link
 from packager.publish.ownership import product_of, wheels_in
 from packager.publish.publication import Mark, Publication, PublishRequest, YankRequest
-from packager.publish.simple_index import pages_of, read_links, write_links
+from packager.publish.simple_index import Distribution, links_due, pages_of, read_links, write_links
 
 
 def yanked_wheels(request: PublishRequest) -> Iterator[Finding]:
@@ -51,8 +51,8 @@ def marks_for_new_zips(root: Path, publication: Publication) -> list[Path]:
     return [path.with_suffix(MARK_SUFFIX) for path in zips if not path.exists()]
 
 
-def inherit_yank(root: Path, publication: Publication) -> str | None:
-    """A further zip of a yanked release must not bring it back. Returns the reason for its wheels.
+def inherit_yank(root: Path, publication: Publication) -> None:
+    """A further zip of a yanked release must not bring it back.
 
     The mark is written before the zip, so that a run that follows a killed one finds it.
     """
@@ -60,12 +60,6 @@ def inherit_yank(root: Path, publication: Publication) -> str | None:
     if reason is not None:
         for mark in marks_for_new_zips(root, publication):
             _write_mark(mark, Version(publication.version), reason)
-    return _own_reason(root, publication)
-
-
-def _own_reason(root: Path, publication: Publication) -> str | None:
-    reasons = (reason_in((root / one.name).with_suffix(MARK_SUFFIX)) for one in publication.archives)
-    return next((reason for reason in reasons if reason is not None), None)
 
 
 def _inherited_reason(root: Path, publication: Publication) -> str | None:
@@ -75,7 +69,8 @@ def _inherited_reason(root: Path, publication: Publication) -> str | None:
     for one in published_in(root):
         if one.version == Version(publication.version) and one.reason is not None and one.product & product:
             return one.reason
-    return _own_reason(root, publication)
+    reasons = (reason_in((root / one.name).with_suffix(MARK_SUFFIX)) for one in publication.archives)
+    return next((reason for reason in reasons if reason is not None), None)
 
 
 def yank_in_folder(request: YankRequest) -> list[Mark]:
@@ -91,7 +86,7 @@ def _yank(root: Path, request: YankRequest) -> list[Mark]:
     marks = [Mark(one.path.name, _state(one.reason, request.reason)) for one in scope.zips]
     pages: dict[str, list[Link]] = {}
     for project in sorted({project for project, _ in scope.distributions}):
-        links = read_links(root / "simple" / project)
+        links = links_due(root / "simple" / project, scope.withdrawn, {})
         wanted = list(links)
         for place, link in enumerate(links):
             if (project, link.version) in scope.distributions:
@@ -113,15 +108,22 @@ class _Scope:
 
     def __init__(self, root: Path, request: YankRequest) -> None:
         self._request = request
-        self._published = [] if request.project else list(published_in(root))
+        self._published = list(published_in(root))
+        self.withdrawn = withdrawn_by(self._published)
         self.zips = [] if request.project else _zips_meant(root, self._published, request)
         self.distributions: set[Distribution] = {d for one in self.zips for d in one.distributions}
         if request.project:
             self.distributions = {(request.project, request.version)}
+            if request.reason is None and self.distributions & self.withdrawn.keys():
+                newest = max(one.version for one in self._published if one.distributions & self.distributions)
+                message = f"only yanked releases ship {request.project} {request.version}, so it stays yanked"
+                raise InputError(message, f"bring one back first, as with `packager yank {newest} --undo`")
 
     def outcome(self, project: str, link: Link) -> tuple[str | None, str]:
         """The reason that the file is to have, and the state to report."""
         request = self._request
+        if request.project:
+            return request.reason, _state(link.yanked, request.reason)
         shipping = [one for one in self._published if (project, link.version) in one.distributions]
         is_needed = any(one not in self.zips and not one.is_yanked for one in shipping)
         if request.reason is not None and is_needed:

@@ -9,13 +9,15 @@ from urllib.parse import quote
 from packager.audit.wording import listed
 from packager.errors import CheckError, InputError, MachineError
 from packager.files import read_chunks
+from packager.findings import Finding
 from packager.plugins import hookimpl
-from packager.publish.github_history import NOTES_BLOCK, earlier_zips
+from packager.publish.github_history import NOTES_BLOCK, earlier_zips, read_asset
 from packager.publish.github_releases import (
     Releases,
     blaming_workflows,
     check_repository,
     is_commit,
+    is_yanked,
     releases_of,
     yank_release,
 )
@@ -28,7 +30,7 @@ from packager.publish.publication import (
     notes_asset,
     other_bytes_error,
 )
-from packager.publish.record import Record
+from packager.publish.record import Record, checksums_name
 
 MAX_ASSET_BYTES = (1 << 31) - 1
 
@@ -40,7 +42,7 @@ _MOST_ASSETS = 1000
 def packager_publishers() -> list[Publisher]:
     return [
         Publisher(
-            "github", _publish, refusals=_refuse, earlier=earlier_zips, extras=_extras, yank=yank_release
+            "github", _publish, refusals=_refusals, earlier=earlier_zips, extras=_extras, yank=yank_release
         )
     ]
 
@@ -50,14 +52,27 @@ def _extras(publication: Publication) -> list[Asset]:
     return [notes_asset(publication)]
 
 
-def _refuse(request: PublishRequest) -> tuple[()]:
+def _refusals(request: PublishRequest) -> Iterator[Finding]:
+    from packager.publish.github_api import given_token, with_retries
+
+    _check_limits(request)
+    if request.dry_run and not given_token():
+        return
+    version = request.publication.version
+    with releases_of(request.location, request.progress) as releases:
+        release = with_retries(lambda: releases.public(f"v{version}"), request.progress)
+    if release and is_yanked(release):
+        hint = f"if it is sound, run `packager yank {version} --undo` once this is published"
+        yield Finding("wheel-yanked", "warning", f"{version} is yanked there and stays so", hint)
+
+
+def _check_limits(request: PublishRequest) -> None:
     publication = request.publication
     check_repository(request.location)
     if large := [a for a in (publication.archive, *publication.attachments) if a.size > MAX_ASSET_BYTES]:
         message = f"{large[0].name} has {large[0].size:,} bytes, and GitHub takes only files under 2 GiB"
         raise InputError(message, "split the release, or publish it to a folder")
     _check_room(publication.notes, len(publication.attachments) + 1)
-    return ()
 
 
 def _check_room(body: str, assets: int) -> None:
@@ -68,7 +83,7 @@ def _check_room(body: str, assets: int) -> None:
 
 
 def _publish(request: PublishRequest) -> list[Upload]:
-    _refuse(request)
+    _check_limits(request)
     publication = request.publication
     # The signature stays last, since it shows that the rest is there.
     assets = [
@@ -158,8 +173,10 @@ class _Release:
         )
         assets = record.wanted(self._assets)
         different = [a for a in assets if a.name in whole and not self._matches(whole[a.name], a)]
-        if not is_draft and (taken := [asset.name for asset in different if record.must_match(asset)]):
-            raise other_bytes_error(taken, self._label)
+        if not is_draft and (taken := [asset for asset in different if record.must_match(asset)]):
+            lists = (remote for name, remote in whole.items() if name.endswith(checksums_name("")))
+            checksums = b"".join(read_asset(self._request, remote) for remote in lists)
+            raise other_bytes_error(taken, self._label, checksums)
         due = [
             a for a in assets if a.name not in whole or (a in different and (is_draft or record.replaces(a)))
         ]

@@ -63,7 +63,7 @@ def _zips_of(release: Any, version: Version, request: PublishRequest) -> Iterato
         if name in assets:
             fetch = partial(_fetch, request, assets[name])
         sbom = assets.get(name[: -len(".zip")] + SBOM_SUFFIX)
-        yield Earlier(name, version, fetch, is_yanked(release), sbom and partial(_read, request, sbom))
+        yield Earlier(name, version, fetch, is_yanked(release), sbom and partial(read_asset, request, sbom))
 
 
 def _name_of(asset: Any) -> str:
@@ -87,6 +87,6 @@ def _fetch(request: PublishRequest, asset: Any, folder: Path) -> Path:
     return path
 
 
-def _read(request: PublishRequest, asset: Any) -> bytes:
+def read_asset(request: PublishRequest, asset: Any) -> bytes:
     with tempfile.TemporaryDirectory(prefix="packager-sbom-") as folder:
         return _fetch(request, asset, Path(folder)).read_bytes()

@@ -46,7 +46,6 @@ YIELDS_TO_PLUGINS = True
 # Seconds between looks for a new file. PyPI's pages come through a cache, which takes a while to empty.
 _WAITS = (1, 2, 4, 8)
 _WAITS_FOR_PYPI = (*_WAITS, 15, 30, 60)
-_GIVE_LISTING = "end --to with #simple=URL, the URL that pip uses"
 
 
 @hookimpl
@@ -102,7 +101,7 @@ def _against_listing(index: "Index", publication: Publication) -> Iterator[Findi
             f"{index.url} shows no listing, and no page for any of these projects\n"
             "so nothing says that it does not have this version already, with other bytes"
         )
-        yield Finding("index-unlisted", "error", message, _GIVE_LISTING)
+        yield Finding("index-unlisted", "error", message, index.listing_hint)
     if index.needs_trusted_publishing:
         yield from _new_projects(index, publication)
     opened = datetime.now(UTC) - timedelta(days=PYPI_DAYS_OPEN)
@@ -155,7 +154,7 @@ def _publish(name: str, request: PublishRequest) -> list[Upload]:
     index, wheels = _open(name, request.location), in_upload_order(request.publication.wheels)
     index.find_listing(_projects_of(request.publication))
     there = {wheel: _hash_there(index, wheel) for wheel in wheels}
-    if taken := [wheel.name for wheel, sha256 in there.items() if sha256 not in (None, wheel.sha256)]:
+    if taken := [wheel for wheel, sha256 in there.items() if sha256 not in (None, wheel.sha256)]:
         raise other_bytes_error(taken, index.url)
     due = [] if request.dry_run else [wheel for wheel in wheels if not there[wheel]]
     unseen = []
@@ -165,7 +164,7 @@ def _publish(name: str, request: PublishRequest) -> list[Upload]:
             unseen.append(wheel.name)
     if unseen:
         message = f"{index.url} accepted {listed(unseen)}, but has no listing that shows whether it kept them"
-        raise MachineError(message, f"{_GIVE_LISTING}, and publish again")
+        raise MachineError(message, f"{index.listing_hint}, and publish again")
     state: State = "planned" if request.dry_run else "uploaded"
     return [Upload(wheel.name, wheel.size, "present" if there[wheel] else state) for wheel in wheels]
 
@@ -185,7 +184,7 @@ def _upload(index: "Index", wheel: Asset, progress: Progress) -> bool:
         if sha256 == wheel.sha256:
             return True
         if sha256:
-            raise other_bytes_error([wheel.name], index.url)
+            raise other_bytes_error([wheel], index.url)
     hint = "no wheel that requires it was sent; once that is mended, publish again for the rest"
     if refusal:
         raise MachineError(f"{index.url} did not take {wheel.name}: {refusal}", hint)

@@ -75,6 +75,13 @@ class Index:
             return False
         return not (_has_terminal() or auth.get_password_from_keyring())
 
+    @property
+    def listing_hint(self) -> str:
+        """For when `find_listing` finds nothing."""
+        if self._given_listing:
+            return f"check that {shown_url(self._given_listing)} is the URL that pip uses"
+        return "end --to with #simple=URL, the URL that pip uses"
+
     def find_listing(self, projects: Sequence[str]) -> bool:
         """Some indexes have no front page, so any of these projects' pages also shows where it is."""
         if not self._listing:

@@ -71,9 +71,15 @@ def product_of(wheels: Sequence[ListedWheel]) -> set[str]:
 def with_uploads(infos: Sequence[ReleaseInfo], names: Sequence[str]) -> list[ReleaseInfo]:
     """As if the recipe had `upload = true` for these wheels, which would take a new zip and new runs."""
     known = {canonicalize_name(wheel.name) for info in infos for wheel in info.wheels}
+    held = {canonicalize_name(wheel.name) for info in infos for wheel in info.wheels if wheel.upload is False}
     for name in names:
         if canonicalize_name(name) not in known:
             raise InputError(f"`{name}` is no wheel of this release", suggest(name, known, "wheels"))
+        if canonicalize_name(name) in held:
+            message = f"`{name}` never goes to an index: it is only a dependency, or has `upload = false`"
+            raise InputError(
+                message, "leave out --upload, or give it `upload = true` in the recipe and build again"
+            )
     chosen, changed = set(map(canonicalize_name, names)), []
     for info in infos:
         wheels = tuple(

@@ -1,6 +1,6 @@
 """What a publisher is given, and what it answers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -121,10 +121,17 @@ class Publisher:
     yank: Callable[[YankRequest], Iterable[Mark]] | None = None
 
 
-def other_bytes_error(names: Iterable[str], place: str) -> CheckError:
-    names, hint = list(names), "what is published never changes: build the release under a new version"
+def other_bytes_error(assets: Sequence[Asset], place: str, checksums: bytes = b"") -> CheckError:
+    """`checksums` is any text in which the destination recorded the hashes of what was published."""
+    names = [asset.name for asset in assets]
+    hint = "what is published never changes: build the release under a new version"
     if all(name.endswith(".SHA256SUMS") for name in names):
         hint = "if signing it was interrupted, publish again with --sign; otherwise restore that file"
+    elif all(asset.sha256.encode() in checksums for asset in assets):
+        hint = (
+            "the checksums there match your files, so what is there is damaged: "
+            "delete that copy and publish again, with --sign if it was signed"
+        )
     return CheckError(f"{place} already has other bytes under {', '.join(names)}", hint)
 
 

@@ -61,6 +61,9 @@ def publish(
 ) -> PublishResult:
     """The arguments are those of `packager publish`. A closed gate is returned, not raised."""
     publisher, location = find_publisher(to)
+    if upload and not publisher.is_index:
+        message = f"--upload is only for a package index, and `{publisher.name}:` gets the whole release"
+        raise InputError(message, "leave it out")
     if absent := [path for path in evidence if not path.exists()]:
         raise InputError(
             f"there is no evidence at {absent[0]}", "give the folder that `packager verify` wrote"

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from packaging.version import Version
+
 from packager.errors import InputError
 from packager.files import display_path, read_text, sha256_of
 from packager.publish.folder_files import write_if_different
@@ -22,6 +24,8 @@ from packager.publish.index_pages import (
 from packager.wheelfile.metadata import read_headers
 from packager.wheelfile.names import WheelName
 
+Distribution = tuple[str, Version | None]
+
 _HTML, _JSON = "index.html", "index.json"
 _DISTRIBUTIONS = (".whl", ".tar.gz")
 
@@ -37,14 +41,14 @@ def pages_of(simple: Path, projects: Iterable[str]) -> list[Path]:
 
 
 def read_links(folder: Path) -> list[Link]:
-    """A project's files. A mark in either form of its page counts."""
+    """What a project's page lists. A file or a mark in either form counts, since the other may be cut."""
     html, json = folder / _HTML, folder / _JSON
     twins = read_json(read_text(json, MAX_PAGE_BYTES), display_path(json)) if json.is_file() else []
-    if not html.is_file():
-        return twins
-    marks = {link.filename: link.yanked for link in twins}
-    links = read_html(read_text(html, MAX_PAGE_BYTES))
-    return [replace(one, yanked=marks.get(one.filename)) if one.yanked is None else one for one in links]
+    links = {link.filename: link for link in twins}
+    for link in read_html(read_text(html, MAX_PAGE_BYTES)) if html.is_file() else ():
+        twin = links.get(link.filename, link)
+        links[link.filename] = replace(link, yanked=twin.yanked) if link.yanked is None else link
+    return list(links.values())
 
 
 def is_listed(simple: Path, wheels: Iterable[str]) -> bool:
@@ -56,13 +60,28 @@ def is_listed(simple: Path, wheels: Iterable[str]) -> bool:
     )
 
 
-def update_index(simple: Path, hashes: Mapping[str, str], yanked: str | None = None) -> None:
-    """Write the top page, and those of the wheels in `hashes`, from the files that are there.
+def links_due(folder: Path, withdrawn: Mapping[Distribution, str], hashes: Mapping[str, str]) -> list[Link]:
+    """What a project's page is to list: each file there, yanked if a page or `withdrawn` says so.
 
-    `yanked` is the reason for those of the wheels whose version is new to the index.
+    A file that is not in `hashes` keeps the hash that it was published with, so that pip notices a change.
     """
-    projects = set(map(project_of, hashes))
-    write_links(simple, {name: _links_in(simple / name, hashes, yanked) for name in projects})
+    known = {link.filename: link for link in read_links(folder)}
+    links = []
+    for path in sorted(path for path in folder.glob("*") if path.name.endswith(_DISTRIBUTIONS)):
+        link = known.get(path.name) or Link(path.name, "")
+        sha256 = hashes.get(path.name) or link.sha256 or sha256_of(path)
+        link = replace(link, url=quote(path.name), sha256=sha256)
+        # Another Python's wheel of a yanked version must not bring that version back.
+        marks = [other.yanked for other in known.values() if other.version == link.version]
+        if path.name not in known and marks and None not in marks:
+            link = replace(link, yanked=marks[0])
+        if link.yanked is None:
+            link = replace(link, yanked=withdrawn.get((folder.name, link.version)))
+        if (metadata := path.with_name(f"{path.name}.metadata")).is_file():
+            pythons = read_headers(metadata.read_bytes()).get("requires-python", [None])
+            link = replace(link, requires_python=pythons[0], metadata_sha256=sha256_of(metadata))
+        links.append(link)
+    return links
 
 
 def write_links(simple: Path, changed: Mapping[str, Sequence[Link]]) -> None:
@@ -83,24 +102,3 @@ def write_links(simple: Path, changed: Mapping[str, Sequence[Link]]) -> None:
 
 def _projects(simple: Path) -> list[str]:
     return [page.parent.name for page in simple.glob(f"*/{_HTML}")]
-
-
-def _links_in(folder: Path, hashes: Mapping[str, str], yanked: str | None) -> list[Link]:
-    """An earlier file keeps the hash that it was published with, so that pip notices a change to it."""
-    known = {link.filename: link for link in read_links(folder)}
-    links = []
-    for path in sorted(path for path in folder.iterdir() if path.name.endswith(_DISTRIBUTIONS)):
-        link = known.get(path.name) or Link(path.name, "")
-        sha256 = hashes.get(path.name) or link.sha256 or sha256_of(path)
-        link = replace(link, url=quote(path.name), sha256=sha256)
-        # Another Python's wheel of a yanked version must not bring that version back.
-        marks = [other.yanked for other in known.values() if other.version == link.version]
-        if not marks and path.name in hashes:
-            link = replace(link, yanked=yanked)
-        elif path.name not in known and marks and None not in marks:
-            link = replace(link, yanked=marks[0])
-        if (metadata := path.with_name(f"{path.name}.metadata")).is_file():
-            pythons = read_headers(metadata.read_bytes()).get("requires-python", [None])
-            link = replace(link, requires_python=pythons[0], metadata_sha256=sha256_of(metadata))
-        links.append(link)
-    return links

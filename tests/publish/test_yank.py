@@ -100,6 +100,16 @@ def test_so_does_one_in_the_json_form_and_a_damaged_page_stops_everything(shipme
     assert shipment.publish().returncode == 0 and marks(site) == {"2.0": ""}
 
 
+def test_a_yank_needs_no_page_and_outlasts_them(shipment, site):
+    (site / "simple/demo/index.html").write_text("")
+    assert shipment.yank("2.0", "--reason", "Bad").returncode == 0 and marks(site) == {"2.0": "Bad"}
+    assert "yank 2.0 --undo" in shipment.yank("demo==2.0", "--undo").stderr
+    for page in site.glob("simple/*/index.*"):
+        page.unlink()
+    assert shipment.build("3.0", more=CORE).record().publish().returncode == 0
+    assert (marks(site), marks(site, "core")) == ({"2.0": "Bad"}, {})
+
+
 def test_a_further_wheel_of_a_yanked_version_is_yanked_too(releases):
     assert (
         releases.build()

@@ -1,11 +1,13 @@
-"""Each command is killed before a file operation or a request, and is then run again.
+"""Each command is killed before a file operation or a request, and is then run again, or another is.
 
 A seeded sample of those points is tried. KILL_POINTS=all tries every one, and prints their number.
 """
 
 import copy
+import json
 import os
 import random
+import re
 import shutil
 
 import pytest
@@ -40,9 +42,9 @@ class Folder:
             (self.site / name).parent.mkdir(parents=True, exist_ok=True)
             (self.site / name).write_bytes(data)
 
-    def installed(self, folder):
+    def installed(self, folder, wanted="demo"):
         with static_site(self.site) as url:
-            return pip_takes(url, folder)
+            return pip_takes(url, folder, wanted)
 
 
 class Index(Folder):
@@ -88,8 +90,8 @@ class GitHub:
         return [{**release, "id": None} for release in releases.values()], sorted(files), latest
 
 
-def pip_takes(url, folder):
-    install_for_windows(ONLINE["pip"], ["--index-url", f"{url}/simple/", "demo"], folder)
+def pip_takes(url, folder, wanted="demo"):
+    install_for_windows(ONLINE["pip"], ["--index-url", f"{url}/simple/", wanted], folder)
     return next(folder.glob("demo-*.dist-info")).name.removeprefix("demo-").removesuffix(".dist-info")
 
 
@@ -173,6 +175,13 @@ class Story:
         self.undo()
         return self._built("2.0", archive="more_{version}.zip", more=CORE.replace("core", "extra")), "1.0"
 
+    def three_versions(self):
+        """Unlike the others, it returns the commands that publish 2.0 and 3.0."""
+        self._do(*self._built("1.0"))
+        _, archive = self._built("2.0")
+        kept = shutil.copytree(archive.parent, self._project.root / "second")
+        return self.command("publish", kept / archive.name), self.command(*self._built("3.0"))
+
 
 EVERYWHERE = ("first", "dropping_a_gpu", "signed", "a_set")
 WITH_ZIPS = (*EVERYWHERE, "signed_later", "growing_into_a_set", "yank", "undo", "into_a_yanked_version")
@@ -223,3 +232,42 @@ def test_the_same_command_reaches_the_state_of_an_unbroken_run(request, project,
     if version and kind is not GitHub and (IS_FULL or (kind, story) in ASK_PIP):
         assert destination.installed(tmp_path / "installed") == version
     print(f"{kind.__name__} {story}: {len(points)} of {len(steps)} points")
+
+
+def offered(site):
+    """The versions of demo that an installer may choose, from either form of the page."""
+    html = (site / "simple/demo/index.html").read_text().splitlines()
+    files = json.loads((site / "simple/demo/index.json").read_bytes())["files"]
+    names = [line for line in html if "data-yanked" not in line]
+    names += [file["filename"] for file in files if not file.get("yanked")]
+    return set(re.findall(r"demo-([\d.]+)-", " ".join(names)))
+
+
+@pytest.mark.parametrize("killed", ["publish", "yank"])
+def test_a_yank_holds_when_another_command_follows_a_killed_one(request, project, tmp_path, killed):
+    folder, teller = Folder(request, project.root), Story(request, Folder.to)
+    second, third = teller.three_versions()
+    if killed == "yank":
+        assert second().returncode == 0
+    yank, before = teller.command(*YANK), folder.save()
+    command = yank if killed == "yank" else second
+    _, steps = run_until(command, project.root, lambda number, name: False)
+
+    points = points_to_try(steps, killed)
+    for point in points:
+        folder.restore(before)
+        assert run_until(command, project.root, lambda number, _, last=point: number == last)[0] == KILLED
+        if killed == "yank":
+            is_yanked = "Wrong numbers" in str(folder.save())
+        else:
+            # Until its SBOM is there the folder has no such release, and the hint is to name the project.
+            is_yanked = (
+                yank().returncode == 0 or teller.command("yank", "demo==2.0", *YANK[2:])().returncode == 0
+            )
+            assert offered(folder.site) == {"1.0"}, steps[point]
+        assert (result := third()).returncode == 0, (steps[point], result)
+        is_untouched = killed == "yank" and not is_yanked
+        assert offered(folder.site) == {"1.0", "3.0", *["2.0"] * is_untouched}, steps[point]
+        if IS_FULL and is_yanked:
+            assert folder.installed(tmp_path / str(point), "demo<3") == "1.0", steps[point]
+    print(f"Folder {killed}, then another command: {len(points)} of {len(steps)} points")

@@ -93,8 +93,9 @@ def test_an_index_with_no_listing_gets_nothing_unasked_and_is_never_called_publi
         return warehouse(request) if request.command == "POST" else request.reply(404)
 
     with serving(only_uploads) as url:
-        for to in (f"index:{url}", f"index:{url}#simple={url}/simpel"):
-            assert codes(shipment.record().publish("--json", to=to)) == ["index-unlisted"]
+        for option, advice in (("", "#simple=URL"), (f"#simple={url}/simpel", f"check that {url}/simpel")):
+            result = shipment.record().publish("--json", to=f"index:{url}{option}")
+            assert codes(result) == ["index-unlisted"] and advice in result.stdout
         assert warehouse.files == {}
         assert shipment.publish("--waive", "index-unlisted=It has none", to=f"index:{url}").returncode == 3
         result = shipment.publish("--json", to=f"index:{url}#simple={warehouse.url}/simple")
@@ -146,8 +147,39 @@ def test_an_adopted_wheel_that_the_index_lacks_is_sent_with_no_new_zip_or_run(sh
     assert shipment.publish("--dry-run", "--waive", "theirs=They have PyPI", to="pypi:").returncode == 0
     with pytest.raises(api.InputError, match="no wheel of this release"):
         api.publish(shipment.archive, "pypi:", upload=["thiers"])
+    with pytest.raises(api.InputError, match="only for a package index"):
+        api.publish(shipment.archive, "dir:site", upload=["theirs"])
     assert api.publish(shipment.archive, "pypi:", upload=["Theirs"]).published
     assert warehouse.files[theirs.name] == theirs.read_bytes()
+
+
+def test_a_wheel_that_is_held_back_as_dependencies_are_cannot_be_uploaded(shipment, warehouse):
+    write_wheel(shipment.project.root / "theirs")
+    result = shipment.build(more=f"{ADOPTED}upload = false").record().publish("--upload=theirs", to="pypi:")
+    assert (result.returncode, "never goes" in result.stderr, warehouse.files) == (2, True, {})
+
+
+def test_a_damaged_copy_is_to_be_deleted_and_another_build_needs_a_new_version(shipment, github):
+    destinations, copy = ("dir:site", "github:o/r"), shipment.project.root / "site/demo_1.0.zip"
+    shipment.record()
+    assert [shipment.publish(to=to).returncode for to in destinations] == [0, 0]
+    (number,) = (number for number, asset in github.assets.items() if asset["name"] == copy.name)
+    copy.write_bytes(b"cut")
+    github.assets[number].update(data=b"cut", size=3)
+    for to in destinations:
+        assert "delete that copy" in shipment.publish(to=to).stderr
+    copy.unlink()
+    del github.assets[number]
+    assert [shipment.publish(to=to).returncode for to in destinations] == [0, 0]
+    shipment.build(data=b"other").record()
+    for to in destinations:
+        assert "under a new version" in shipment.publish(to=to).stderr
+
+
+def test_github_says_that_a_release_stays_yanked(shipment, github):
+    assert codes(shipment.record().publish("--json", to="github:o/r"), "warning") == []
+    assert shipment.yank("1.0", "--reason", "Bad", to="github:o/r").returncode == 0
+    assert codes(shipment.publish("--json", to="github:o/r"), "warning") == ["wheel-yanked"]
 
 
 def test_a_private_index_may_leave_a_wheel_from_pypi_to_pypi(shipment, warehouse):
