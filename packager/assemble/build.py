@@ -110,7 +110,7 @@ def build(
         if lock or with_dependencies:
             from packager.assemble import locking
         if lock:
-            locking.check_lock(lock, lock_path, planned, sample)
+            locking.check_lock(lock, lock_path, planned, inputs)
         pins = [locking.locked_pins(one, lock, progress) if lock else () for one in planned.each]
         parts = [_audited(one, out, with_dependencies) for one in planned.each]
         unwritten = _joined(parts, planned, pending=["size-limit"])

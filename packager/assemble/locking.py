@@ -1,12 +1,14 @@
 """`lock`, and the parts of `build` that use a lock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from packager.assemble.choose.adopt import adopt_dependency
+from packager.assemble.choose.pinned import pinned_paths
 from packager.assemble.describe import release_info
 from packager.assemble.inputs import Inputs, Planned, planning
 from packager.assemble.offline import Dependency
@@ -15,8 +17,15 @@ from packager.assemble.writing.write import generated_names
 from packager.errors import CheckError, InputError, suggest
 from packager.files import display_path
 from packager.findings import Finding
-from packager.lock.drift import drift_finding, drift_findings, moved_pins
-from packager.lock.file import Lock, LockedPackage, default_lock_path, lock_to_replace, write_lock
+from packager.lock.drift import drift_finding, drift_findings, moved_pins, unused_pins
+from packager.lock.file import (
+    Lock,
+    LockedPackage,
+    default_lock_path,
+    indexes_digest,
+    lock_to_replace,
+    write_lock,
+)
 from packager.lock.graph import Graph
 from packager.lock.packages import fetch_needed, fetch_package, pin_packages, requirements_of
 from packager.progress import SILENT, Progress
@@ -75,7 +84,9 @@ def lock(
         if earlier and earlier.platform != planned.release.platform and upgrade is not True:
             message = f"{display_path(path)} is for {earlier.platform}, not {planned.release.platform}"
             raise InputError(message, "choose another --lock, or replace it with --upgrade")
-        parts = {one.release.python: _pinned(one, kept, sample, progress) for one in planned.each}
+        parts = {one.release.python: _pinned(one, inputs, earlier, kept, progress) for one in planned.each}
+    if earlier and upgrade is not True:
+        _refuse_to_narrow(earlier, parts.values(), path)
     if earlier and python and (earlier.platform, earlier.sample) == (planned.release.platform, sample):
         # --python asks for those Pythons, and leaves the others as they were.
         parts = {part.python: part.model_copy(update={"others": ()}) for part in earlier.each} | parts
@@ -98,22 +109,45 @@ def _kept_packages(earlier: Lock | None, upgrade: bool | Sequence[str]) -> dict[
 
 
 def _pinned(
-    planned: Planned, kept: Mapping[str, Sequence[LockedPackage]], sample: bool, progress: Progress
+    planned: Planned,
+    inputs: Inputs,
+    earlier: Lock | None,
+    kept: Mapping[str, Sequence[LockedPackage]],
+    progress: Progress,
 ) -> Lock:
-    release = planned.release
+    release, unresolved = planned.release, _lock_of(planned, inputs)
+    # Other indexes may have other bytes under the same version.
+    has_same_indexes = bool(earlier and earlier.for_python(release.python).indexes == unresolved.indexes)
     paths = fetch_needed(
-        _metadata(planned.plan), release, progress, kept.get(release.python, ()), is_locking=True
+        _metadata(planned.plan),
+        release,
+        progress,
+        kept.get(release.python, ()),
+        keeps_bytes=has_same_indexes,
+        is_locking=True,
     )
-    return _lock_of(planned, sample).model_copy(update={"packages": pin_packages(paths)})
+    return unresolved.model_copy(update={"packages": pin_packages(paths)})
 
 
-def check_lock(locked: Lock, path: Path, planned: Planned, sample: bool) -> None:
-    """A build may be for only some of the lock's Pythons."""
+def _refuse_to_narrow(earlier: Lock, parts: Iterable[Lock], path: Path) -> None:
+    for part in parts:
+        was = earlier.for_python(part.python)
+        covers_it = not part.targets or (was.targets and {*was.targets} <= {*part.targets})
+        if was.python == part.python and not covers_it and any(unused_pins(was, part)):
+            raise InputError(
+                f"{display_path(path)} has pins that a lock for only {', '.join(part.targets)} would lose",
+                "leave out --target, since a lock serves each of its GPUs; "
+                "or choose another --lock, or replace this one with --upgrade",
+            )
+
+
+def check_lock(locked: Lock, path: Path, planned: Planned, inputs: Inputs) -> None:
+    """A build may be for only some of the lock's Pythons and GPUs."""
     findings: list[Finding] = []
     place = display_path(path)
     for one in planned.each:
         release = one.release
-        drift = drift_findings(locked, _lock_of(one, sample), place)
+        drift = drift_findings(locked, _lock_of(one, inputs), place)
         graph = _graph(one, locked.for_python(release.python).packages)
         if not drift and (unmet := graph.unmet(release.helpers)):
             drift = [drift_finding(f"the lock has no package that satisfies {', '.join(unmet)}", place)]
@@ -124,12 +158,14 @@ def check_lock(locked: Lock, path: Path, planned: Planned, sample: bool) -> None
 
 def locked_pins(planned: Planned, locked: Lock, progress: Progress) -> tuple[Pin, ...]:
     release = planned.release
-    packages = locked.for_python(release.python).packages
+    part = locked.for_python(release.python)
+    packages = part.packages
     has_gpu_wheels = any(info.archs for info in planned.plan.wheel_infos)
-    if has_gpu_wheels and any(package.requires is None for package in packages):
+    is_for_fewer = part.requirements != requirements_of(_metadata(planned.plan), release)
+    if (has_gpu_wheels or is_for_fewer) and any(package.requires is None for package in packages):
         # An older lock does not say what leads to what, so its wheels must.
         packages = pin_packages([fetch_package(package, release, progress) for package in packages])
-    pins = _graph(planned, packages).pins(planned.plan.wheel_infos, release.helpers)
+    pins = _graph(planned, packages).pins(planned.plan.wheel_infos, release.helpers, part.requirements)
     _refuse_files_in_the_way(planned, pins)
     return pins
 
@@ -163,15 +199,17 @@ def _graph(planned: Planned, packages: Sequence[LockedPackage]) -> Graph:
     return Graph(_metadata(planned.plan), packages, planned.release.python, planned.release.platform)
 
 
-def _lock_of(planned: Planned, sample: bool) -> Lock:
+def _lock_of(planned: Planned, inputs: Inputs) -> Lock:
     release = planned.release
     return Lock(
         schema=1,
         python=release.python,
         platform=release.platform,
-        sample=sample,
+        sample=inputs.sample,
+        targets=tuple(target.name for target in release.policy.targets) if inputs.targets else (),
+        indexes=indexes_digest(release.indexes),
         requirements=requirements_of(_metadata(planned.plan), release),
-        sources=planned.sources.hashes(),
+        sources=planned.sources.hashes(partial(pinned_paths, release, planned.plan)),
     )
 
 

@@ -17,7 +17,7 @@ from packager.audit.wording import listed
 from packager.cache import cached_folder
 from packager.errors import InputError
 from packager.files import display_path, sha256_of
-from packager.lock.file import LockedPackage, read_lock
+from packager.lock.file import LockedPackage, indexes_digest, read_lock
 from packager.lock.graph import applying
 from packager.lock.packages import fetch_package
 from packager.progress import Progress
@@ -92,10 +92,15 @@ def _agreeing_packages(path: Path, info: ReleaseInfo) -> Sequence[LockedPackage]
     if (lock.python, lock.platform) != (info.python, info.platform):
         message = f"the lock is for Python {lock.python} on {lock.platform}, and the release is not"
         raise InputError(message, f"lock it for Python {info.python} on {info.platform}")
+    if not info.pins and lock.indexes != indexes_digest(info.indexes):
+        message = f"{display_path(path)} does not record the zip's `indexes`, so its pins may be from others"
+        raise InputError(message, "run `packager lock` again, or leave out --lock")
     locked = {package.sha256: package.file for package in lock.packages}
     pinned = {pin.sha256: pin.file for pin in info.pins}
     held = {wheel.sha256 for wheel in info.wheels}
-    different = [locked[sha256] for sha256 in locked.keys() - pinned.keys() - held]
+    # A zip for some of the GPUs carries only some of the lock's pins.
+    unused = set() if info.pins else locked.keys() - held
+    different = [locked[sha256] for sha256 in unused]
     different += [pinned[sha256] for sha256 in pinned.keys() - locked.keys()]
     if different and (info.pins or info.with_dependencies):
         message = f"{display_path(path)} and the zip disagree about {listed(sorted(set(different)))}"

@@ -25,21 +25,29 @@ def _differences(locked: Lock, actual: Lock) -> Iterator[str]:
     if (locked.python, locked.platform) != (actual.python, actual.platform):
         yield f"the lock is for {was}, but the build is for Python {actual.python} on {actual.platform}"
         return
-    for name in sorted(locked.sources.keys() | actual.sources.keys()):
+    if locked.indexes != actual.indexes:
+        yield "the lock does not record the recipe's present `indexes`, so its pins may be from others"
+    for name in sorted(actual.sources):
         if name not in locked.sources:
             yield f"the source `{name}` is not in the lock"
-        elif name not in actual.sources:
-            yield f"the lock pins the source `{name}`, which this build does not read"
         elif locked.sources[name] != actual.sources[name]:
             yield f"the source `{name}` has changed: its hash is now {actual.sources[name]}"
     if added := sorted({*actual.requirements} - {*locked.requirements}):
         yield f"these requirements are not in the lock: {', '.join(added)}"
+    # A build for some of the GPUs needs only a part of the lock.
+    if not actual.targets:
+        yield from unused_pins(locked, actual)
+
+
+def unused_pins(locked: Lock, actual: Lock) -> Iterator[str]:
+    for name in sorted(locked.sources.keys() - actual.sources.keys()):
+        yield f"the lock pins the source `{name}`, which this build does not read"
     if removed := sorted({*locked.requirements} - {*actual.requirements}):
         yield f"these locked requirements are gone: {', '.join(removed)}"
 
 
 def moved_pins(earlier: Lock, later: Lock) -> Iterator[str]:
-    """What both pin, but differently."""
+    """What the later pins differently, or not at all."""
     for old in earlier.each:
         new = later.for_python(old.python)
         if new.python != old.python:
@@ -50,8 +58,10 @@ def moved_pins(earlier: Lock, later: Lock) -> Iterator[str]:
                 yield f"the source `{name}` has other bytes"
         packages = {package.name: package for package in new.packages}
         for was in old.packages:
-            now = packages.get(was.name, was)
-            if now.version != was.version:
+            now = packages.get(was.name)
+            if not now:
+                yield f"{was.name} is no longer pinned"
+            elif now.version != was.version:
                 yield f"{was.name} goes from {was.version} to {now.version}"
             elif now.sha256 != was.sha256:
                 yield f"{was.name} {was.version} has other bytes"

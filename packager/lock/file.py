@@ -1,5 +1,7 @@
 """The lock file. It holds hashes and names, and no address or path."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -33,6 +35,10 @@ class Lock(Strict):
     platform: str
     sample: bool = Field(default=False, exclude_if=lambda sample: not sample)
     """Whether it was made with `--sample`."""
+    targets: tuple[str, ...] = Field(default=(), exclude_if=lambda targets: not targets)
+    """Those that `--target` chose, if it was given."""
+    indexes: Sha256 | None = Field(default=None, exclude_if=lambda digest: not digest)
+    """The `indexes_digest` of the recipe's indexes when `packages` was resolved."""
     requirements: tuple[str, ...]
     """What the wheels and the helpers asked for when `packages` was resolved."""
     sources: dict[str, Sha256] = Field(default_factory=dict)
@@ -47,6 +53,12 @@ class Lock(Strict):
     def for_python(self, python: str) -> "Lock":
         """That Python's part; if it has none, the first, which its user then finds to be another's."""
         return next((lock for lock in self.others if lock.python == python), self)
+
+
+def indexes_digest(indexes: Sequence[str]) -> str | None:
+    """Their order counts, since the first that has a project wins."""
+    listing = "".join(f"{index.rstrip('/')}\n" for index in indexes)
+    return hashlib.sha256(listing.encode()).hexdigest() if indexes else None
 
 
 def default_lock_path(recipe: Path) -> Path:

@@ -54,8 +54,14 @@ class Graph:
                 unmet.add(f"{requirement.name}{requirement.specifier}")
         return sorted(unmet)
 
-    def pins(self, infos: Sequence[WheelInfo], helpers: Sequence[str]) -> tuple[Pin, ...]:
-        """One for each package. One that only some GPUs' wheels lead to names those."""
+    def pins(
+        self, infos: Sequence[WheelInfo], helpers: Sequence[str], locked_for: Sequence[str] = ()
+    ) -> tuple[Pin, ...]:
+        """One for each package. One that only some GPUs' wheels lead to names those.
+
+        `locked_for` are the lock's requirements. What they lead to, but the wheels do not, is another GPU's.
+        """
+        unneeded = self._names_reached(locked_for) - self._names_reached([*self._own, *helpers])
         everywhere = self._names_reached([*(info.name for info in infos if not info.archs), *helpers])
         by_wheel = {info.name: self._names_reached([info.name]) - everywhere for info in infos if info.archs}
         return tuple(
@@ -67,6 +73,7 @@ class Graph:
                 needed_by=tuple(wheel for wheel, reached in by_wheel.items() if name in reached),
             )
             for name, package in self._packages.items()
+            if name not in unneeded
         )
 
     def _names_reached(self, texts: Sequence[str]) -> set[str]:

@@ -37,6 +37,7 @@ def fetch_needed(
     progress: Progress,
     kept: Iterable[LockedPackage] = (),
     *,
+    keeps_bytes: bool = True,
     is_locking: bool = False,
 ) -> list[Path]:
     """What the wheels and the helpers need today. `kept` stay wherever the requirements allow it."""
@@ -57,7 +58,7 @@ def fetch_needed(
         progress,
         indexes=release.indexes,
         refresh=True,
-        kept={_exact_pin(package): package.sha256 for package in kept},
+        kept={_exact_pin(package): package.sha256 if keeps_bytes else None for package in kept},
         resolver=ask_pip_tools if suits_pip else ask_uv,
     )
 

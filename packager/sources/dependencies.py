@@ -33,13 +33,13 @@ def fetch_dependencies(
     *,
     indexes: Sequence[str] = (),
     refresh: bool = False,
-    kept: Mapping[str, str] | None = None,
+    kept: Mapping[str, str | None] | None = None,
     resolver: Callable[[Question, Path], Resolution] = ask_uv,
 ) -> list[Path]:
     """The cached wheels that, with `wheels`, let pip install `wheels` and `requirements` offline.
 
     The last answer serves again, unless `refresh` is set and the network may be used.
-    `kept` has the hash of each `name===version` that is to stay if it can.
+    `kept` has each `name===version` that is to stay if it can, with the hash that it must then have.
     """
     hashes = kept or {}
     wanted = sorted(map(_checked_requirement, requirements))
@@ -48,8 +48,16 @@ def fetch_dependencies(
     fetched: list[Path] = []
 
     def fetch(pin: str, listed: Sequence[str] | None) -> Path:
-        demanded = hashes.get(pin)
-        return fetch_wheel(pin, python, platform, progress, indexes=indexes, sha256=demanded, current=listed)
+        return fetch_wheel(
+            pin,
+            python,
+            platform,
+            progress,
+            indexes=indexes,
+            projects=question.projects,
+            sha256=hashes.get(pin),
+            current=listed,
+        )
 
     def fetch_each(pins: Mapping[str, Sequence[str] | None]) -> dict[str, Future[Path]]:
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:

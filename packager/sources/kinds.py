@@ -33,6 +33,8 @@ class SourceRequest:
     progress: Progress
     locked: str | None = None
     """The hash that the lock pins. A cached file that has it need not be asked for again."""
+    projects: Sequence[str] = ()
+    """The projects that the recipe takes or requires from an index."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,14 @@ def _pypi(request: SourceRequest) -> Path:
     pinned = request.sha256 or request.locked
     current = [pinned] if pinned and not request.refresh else []
     target = (request.python, request.platform)
-    return fetch_wheel(request.location, *target, request.progress, indexes=request.indexes, current=current)
+    return fetch_wheel(
+        request.location,
+        *target,
+        request.progress,
+        indexes=request.indexes,
+        projects=request.projects,
+        current=current,
+    )
 
 
 def _env(request: SourceRequest) -> list[Path]:

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -18,7 +18,7 @@ from packager.cache.entries import key_of
 from packager.errors import InputError, MachineError, PackagerError
 from packager.process import last_words, run_tool
 from packager.progress import SILENT, Progress
-from packager.sources.indexes import is_public, pip_settings, with_password
+from packager.sources.indexes import has_empty_page, is_open, pip_settings, with_password
 from packager.sources.network import is_offline, require_network
 from packager.wheelfile.platforms import compatible_platforms
 
@@ -52,6 +52,7 @@ def fetch_wheel(
     progress: Progress = SILENT,
     *,
     indexes: Sequence[str] = (),
+    projects: Sequence[str] = (),
     sha256: str | None = None,
     current: Collection[str] | None = None,
 ) -> Path:
@@ -59,16 +60,23 @@ def fetch_wheel(
 
     With `sha256`, it is that file or none. Otherwise, if `current` is given, a cached wheel must have one
     of those hashes or the index is asked again: a version can gain files, and a private index replace them.
+    `projects` are others that the release needs, whose pages may show that an index is open to us.
     """
     name, version = parse_pin(pin)
     wanted = f"{name} {version} for Python {python} on {platform}"
     line = f"{name}{Requirement(pin).specifier}" + (f" --hash=sha256:{sha256}" if sha256 else "")
 
+    def lacks_it(url: str, statuses: Collection[bytes]) -> bool:
+        """An index that is down or refuses the password must not pass for one that lacks the project."""
+        if b"403" in statuses:
+            return bool(sha256) or is_open(url, projects)  # A hash keeps strangers out by itself.
+        return b"404" in statuses or has_empty_page(url, name)
+
     def download(folder: Path) -> None:
         require_network(f"the wheel of {name} {version}")
         progress.say(f"Fetching {wanted}")
         options = [f"--dest={folder}", *pip_target_options(python, platform)]
-        result = _download_from_its_index(line, options, indexes, f"fetch {wanted}")
+        result = _download_from_its_index(line, options, indexes, lacks_it, f"fetch {wanted}")
         if result.returncode:
             raise _fetch_error(result, name, wanted)
 
@@ -83,7 +91,11 @@ def fetch_wheel(
 
 
 def _download_from_its_index(
-    line: str, options: Sequence[str], indexes: Sequence[str], doing: str
+    line: str,
+    options: Sequence[str],
+    indexes: Sequence[str],
+    lacks_it: Callable[[str, Collection[bytes]], bool],
+    doing: str,
 ) -> subprocess.CompletedProcess[str]:
     """pip gives no index priority, so each is asked alone, until one has the project."""
     settings = pip_settings() if indexes else {}
@@ -93,14 +105,13 @@ def _download_from_its_index(
         command = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", *options]
         command += [f"--requirement={request}", f"--log={log}"]
         for index in indexes:
+            url = with_password(index, settings)
             # pip takes an empty variable for an unset one, and would add the configured indexes.
-            alone = dict.fromkeys(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), with_password(index, settings))
+            alone = dict.fromkeys(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), url)
             log.write_bytes(b"")
             result = run_tool(command, doing=doing, env=os.environ | alone, check=False)
-            # An index that is down or refuses the password must not pass for one that lacks the project.
             statuses = re.findall(rb"Could not fetch URL \S+ (\d+) Client Error", log.read_bytes())
-            is_absent = b"404" in statuses or (b"403" in statuses and is_public(index))
-            if not (result.returncode and is_absent):
+            if not (result.returncode and lacks_it(url, statuses)):
                 return result
         return run_tool(command, doing=doing, check=False)
 

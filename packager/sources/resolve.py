@@ -1,8 +1,8 @@
 """A release's sources, each fetched and listed when it is first needed."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from packager.recipe.release import SAME_AS, Release, Source
 from packager.sources.kinds import SourceRequest, source_kinds
 from packager.sources.network import is_offline
 from packager.sources.tree import Tree, extract_member, one_file_tree, read_tree
+from packager.wheelfile.names import required_name
 
 _HASH_MARK = "#sha256="
 
@@ -94,15 +95,25 @@ class Sources:
         """The user's sources that have been read so far."""
         return [tree for tree in self._trees.values() if self._release.sources[tree.name].kind != "bundled"]
 
-    def hashes(self) -> dict[str, str]:
-        """Of each of the user's sources that has been read: its file's hash, or one over all its files."""
+    def hashes(self, pinned_in: Callable[[Tree], Collection[str]]) -> dict[str, str]:
+        """Of each of the user's sources that has been read: its file's hash, or one over a folder's files."""
         return {
             name: sha256_of(found)
             if isinstance(found, Path) and found.is_file()
-            else self.tree(name).sha256()
+            else self._folder_hash(name, pinned_in(self.tree(name)))
             for name, found in sorted(self._fetched.items())
             if self._release.sources[name].kind != "bundled"
         }
+
+    def _folder_hash(self, name: str, paths: Collection[str]) -> str:
+        tree, locked = self.tree(name), self._locked.get(name)
+        sha256 = tree.sha256(paths)
+        # A lock of packager 0.1 has the hash of all the files, which pins no less.
+        if locked and locked != sha256 and len(paths) < len(tree.files):
+            with suppress(InputError):  # A file that cannot be read was not there then.
+                if tree.sha256(tree.files) == locked:
+                    return locked
+        return sha256
 
     def _locations(self) -> set[str]:
         """Of each source that has been read."""
@@ -141,8 +152,17 @@ class Sources:
             offline=is_offline(),
             progress=self._progress,
             locked=None if source.member else self._locked.get(source.name),
+            projects=_named_projects(self._release),
         )
         return source_kinds()[source.kind].fetch(request)
+
+
+def _named_projects(release: Release) -> list[str]:
+    texts = [source.location for source in release.sources.values() if source.kind == "pypi"]
+    texts += release.helpers
+    for wheel in release.wheels:
+        texts += [wheel.name, *wheel.table.requires]
+    return [required_name(text) for text in texts]
 
 
 def _check_hash(found: Path | Sequence[Path], source: Source) -> None:

@@ -13,8 +13,9 @@ from packaging.utils import canonicalize_name
 
 from packager.errors import InputError
 from packager.process import run_tool
-from packager.sources.indexes import is_public, pip_settings, with_password
-from packager.wheelfile.names import WheelName
+from packager.sources.indexes import has_empty_page, is_open, pip_settings, with_password
+from packager.wheelfile.metadata import read_headers
+from packager.wheelfile.names import WheelName, required_name
 from packager.wheelfile.platforms import marker_values, platform_systems
 
 Resolution = dict[str, list[str]]
@@ -62,6 +63,17 @@ class Question:
     limits: Sequence[str] = ()
     """Constraints, which ask for nothing by themselves."""
 
+    @property
+    def projects(self) -> list[str]:
+        """The wheels' own, and those that are required by name."""
+        texts = [*self.requirements, *self.preferred]
+        for wheel in self.wheels:
+            texts += [
+                WheelName.of(wheel.filename).name,
+                *read_headers(wheel.metadata).get("requires-dist", ()),
+            ]
+        return list(dict.fromkeys(map(required_name, texts)))
+
 
 def ask_uv(question: Question, folder: Path) -> Resolution:
     """A project that one of the recipe's indexes has comes from the first of those, and from nowhere else."""
@@ -69,7 +81,7 @@ def ask_uv(question: Question, folder: Path) -> Resolution:
 
     settings = pip_settings()
     # In files and not on the command line, where others could see the password in an index's URL.
-    project: dict[str, object] = {"index": list(_uv_indexes(question.indexes, settings))}
+    project: dict[str, object] = {"index": list(_uv_indexes(question, settings))}
     if named := _uv_platform(question.platform):
         target = f"--python-platform={named}"
     else:
@@ -80,8 +92,7 @@ def ask_uv(question: Question, folder: Path) -> Resolution:
     for option in ("find-links", "constraint"):
         options += [f"--{option} {url}" for url in _locations(settings.get(option, ""))]
     request, answer = _write_question(question, options, folder)
-    # Among themselves, pip's own indexes are treated as pip treats them.
-    strategy = "first-index" if question.indexes else "unsafe-best-match"
+    strategy = _uv_strategy(question.indexes, settings)
     run_tool(
         [
             *(sys.executable, "-m", "uv", "pip", "compile", request, "--python", sys.executable),
@@ -161,12 +172,21 @@ def _forbids_indexes(settings: Mapping[str, str]) -> bool:
     return settings.get("no-index", "").lower() in {"1", "true", "yes", "on"}
 
 
-def _uv_indexes(indexes: Sequence[str], settings: Mapping[str, str]) -> Iterator[dict[str, object]]:
+def _uv_strategy(indexes: Sequence[str], settings: Mapping[str, str]) -> str:
+    if not indexes or _forbids_indexes(settings):
+        return "unsafe-best-match"  # Among themselves, pip's own indexes are treated as pip treats them.
+    # uv would stop at an empty page. If it goes on to a stranger's version, the fetch turns that down.
+    goes_on = any(has_empty_page(with_password(index, settings)) for index in indexes)
+    return "unsafe-first-match" if goes_on else "first-index"
+
+
+def _uv_indexes(question: Question, settings: Mapping[str, str]) -> Iterator[dict[str, object]]:
     """In the order in which they are asked."""
     if _forbids_indexes(settings):
         return
-    for index in indexes:
-        yield {"url": with_password(index, settings), "ignore-error-codes": [403] if is_public(index) else []}
+    for index in question.indexes:
+        url = with_password(index, settings)
+        yield {"url": url, "ignore-error-codes": [403] if is_open(url, question.projects) else []}
     for url in _locations(settings.get("extra-index-url", "")):
         yield {"url": url}
     for url in _locations(settings.get("index-url", "")):

@@ -44,11 +44,11 @@ class Tree:
         length, lowered = len(prefix), prefix.lower()
         return ((path[length:], path) for path in self.files if path[:length].lower() == lowered)
 
-    def sha256(self) -> str:
+    def sha256(self, paths: Iterable[str]) -> str:
         """The hash of a listing like sha256sum's, in the order of the paths."""
         listing = hashlib.sha256()
-        for path, content in self.files.items():
-            listing.update(f"{_sha256(content)}  {path}\n".encode(errors="surrogateescape"))
+        for path in sorted(paths):
+            listing.update(f"{_sha256(self.files[path])}  {path}\n".encode(errors="surrogateescape"))
         return listing.hexdigest()
 
 

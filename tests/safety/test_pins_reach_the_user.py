@@ -20,6 +20,7 @@ from tests.support.packages import (
     lock,
     package_index,
     require,
+    sha256,
     use_only,
 )
 from tests.support.project import Project, codes, members
@@ -66,12 +67,17 @@ def locked(world, tmp_path_factory):
     """Built from a lock, after which six has moved on."""
     project = Project(tmp_path_factory.mktemp("locked"))
     require(project, "six", release=LAUNCHER + GPUS + world.index, more=PER_GPU + PROVIDER, **HERE)
-    world.ours.absent = 403  # As an index on S3 answers.
-    project.versions = lock(project)
-    world.ours.absent = 404
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(world.ours, "absent", 403)  # As an index on S3 answers.
+        patch.setattr(world.ours, "refusal", has_no_front_page)
+        project.versions = lock(project)
     project.build("--locked")
     world.pypi.offer("six", "1.17.0")
     return project
+
+
+def has_no_front_page(request):
+    return 403 if request.path == "/simple/" else None
 
 
 def unpacked(project, folder):
@@ -156,14 +162,45 @@ def test_the_pins_do_not_displace_a_file_of_the_recipes(world, project):
     assert members(project.out / "demo_1.0.zip")["requirements.txt"] == b"data"
 
 
-def test_without_a_lock_no_stranger_wins_either(world, project, tmp_path):
-    require(project, "sdk[gfx1151]", "six<1.16", release=LAUNCHER + GPUS + world.index, more=PROVIDER, **HERE)
+def test_a_build_for_one_gpu_takes_its_part_of_the_lock(locked, project):
+    shutil.copytree(locked.root, project.root, dirs_exist_ok=True)
+    project.build("--target", "gfx1151")
+    pins = json.loads(members(project.out / "demo_1.0.zip")["release.json"])["pins"]
+    assert [pin["name"] for pin in pins] == ["gfx1151", "sdk", "six"]
+    result = project.run("lock", "--recipe", "demo.toml", "--target", "gfx1151")
+    assert (result.returncode, "leave out --target" in result.stderr) == (2, True)
+
+
+def test_without_a_lock_no_stranger_wins_either(world, project, tmp_path, monkeypatch):
+    # Only going back on tool 2.0 meets the requirements, and only that leads to the sdk.
+    world.pypi.offer("tool", "2.0", ["six>=1.16"])
+    world.pypi.offer("tool", "1.0", ["sdk"])
+    require(
+        project, "tool", "six<1.16", "gfx1151", release=LAUNCHER + GPUS + world.index, more=PROVIDER, **HERE
+    )
     project.build()
-    expected = {"six": "pypi 1.15.0", "sdk": "ours 1.0", "gfx1151": "ours 1.0"}
+    expected = {"tool": "pypi 1.0", "six": "pypi 1.15.0", "sdk": "ours 1.0", "gfx1151": "ours 1.0"}
     commands = (unpacked(project, tmp_path / "by hand") / "INSTALL.txt").read_text().splitlines()
     assert run_as_printed(commands, tmp_path / "by hand") == expected
-    said = run_launcher(unpacked(project, tmp_path / "launched"))
+    monkeypatch.setattr(world.ours, "refusal", lambda request: 403)
+    assert "is its password in" in run_launcher(unpacked(project, tmp_path / "launched"))
+    monkeypatch.setattr(world.ours, "refusal", has_no_front_page)
+    monkeypatch.setattr(world.ours, "absent", 403)
+    said = run_launcher(tmp_path / "launched")
     assert installed(site_in(tmp_path / "launched")) == expected, said
+
+
+def test_a_lock_made_without_the_recipes_index_is_not_used(world, project, monkeypatch):
+    require(project, "gfx1151===1.0")
+    lock(project)
+    require(project, "gfx1151===1.0", release=world.index)
+    assert codes(project.try_build("--json")) == ["lock-drift"]
+    monkeypatch.setattr(world.ours, "absent", 200)  # With an empty page.
+    require(project, "gfx1151", "six<1.16", release=world.index)
+    assert lock(project) == {"gfx1151": "1.0", "six": "1.15.0"}
+    assert (
+        sha256(world.ours.folder / "gfx1151-1.0-py3-none-any.whl") in (project.root / "demo.lock").read_text()
+    )
 
 
 def test_an_index_that_refuses_is_not_taken_for_one_that_lacks_the_project(world, project, monkeypatch):

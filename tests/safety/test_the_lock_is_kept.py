@@ -1,5 +1,6 @@
 """A lock counts without being asked for, and `lock` moves only the pins that it is asked to."""
 
+import hashlib
 import tomllib
 
 import pytest
@@ -43,6 +44,21 @@ def test_a_lock_beside_the_recipe_stops_a_changed_input(project, locked):
     project.build("--unlocked")
     assert "`payload` has other bytes" in project.run("lock", "--recipe", "demo.toml").stdout
     project.build()
+
+
+def test_a_folders_hidden_files_count_only_if_the_recipe_names_them(project, locked):
+    for path in (".git/index", ".venv/pyvenv.cfg", "__pycache__/a.pyc"):
+        project.file(path)
+    project.build()
+    # packager 0.1 hashed them all.
+    paths = (".git/index", ".venv/pyvenv.cfg", "__pycache__/a.pyc", "a.txt")
+    listing = "".join(f"{hashlib.sha256(b'data').hexdigest()}  {path}\n" for path in paths)
+    pinned = tomllib.loads(locked.read_text())["sources"]["payload"]
+    earlier = locked.with_name("earlier.lock")
+    earlier.write_text(locked.read_text().replace(pinned, hashlib.sha256(listing.encode()).hexdigest()))
+    project.build("--lock", earlier)
+    require(project, more='[[files]]\nfrom = "payload"\ninclude = [".venv/*"]\n')
+    assert codes(project.try_build("--json")) == ["lock-drift"]
 
 
 def test_options_are_held_to_the_lock_by_what_they_change(project, locked):

@@ -15,7 +15,6 @@ from .facts import Release, Wheel, canonical_name
 from .gpu import gpu_title
 from .gpu_wheels import gpu_wheels, release_advice, visible_gpus, wheels_for_gpus, wheels_for_targets
 from .handover import STAY_FLAG, activated
-from .indexes import install_by_priority
 from .installation import FETCH_AGAIN, file_digest
 from .locks import FileLock
 from .pip_runs import Pip, given_pip, own_pip
@@ -200,10 +199,6 @@ def _install_packages(pip: Pip, wheels: list[Wheel], files: list[Path]) -> None:
         pip.install_exactly(files, release.pins_for(wheels))
         # With nowhere to look, pip can only confirm that nothing is missing.
         replace(pip, places=(), is_offline=True).install([], wanted)
-    elif release.indexes and not pip.is_offline:
-        if files:
-            pip.install(files, [], "--no-deps")
-        pip.install_with("--constraint", install_by_priority(pip, wanted), *wanted)
     else:
         pip.install(files, wanted)
 

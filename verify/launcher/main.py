@@ -29,6 +29,7 @@ from .genai_config import check_parts, read_model_config, refuse_pointer
 from .gpu import software_finding
 from .graph import check_numbers
 from .handover import STAY_FLAG, hand_over, venv_to_use
+from .indexes import PIP_FLAG, serve_pip
 from .install import Installer, InstallRequest, diagnose
 from .model_check import ModelRequest
 from .placement import check_placement
@@ -159,6 +160,8 @@ def _run_command(release: Release, args: argparse.Namespace) -> int:
 
 
 def _dispatch(release: Release, arguments: list[str]) -> int:
+    if arguments[:1] == [PIP_FLAG]:
+        serve_pip(release, Path(arguments[1]), arguments[2:])
     if arguments == [PROBE_FLAG]:
         serve_probe(release)
         return 0

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Sequence
 
-from .child import as_shown, describe_exit
+from .child import THIS_SCRIPT, as_shown, describe_exit
 from .facts import Pin, Release
+from .indexes import PIP_FLAG
 from .installation import file_digest
 from .problems import EXIT_BAD_ENVIRONMENT, LauncherError, printable
 from .pythons import Python, ask_python
@@ -33,10 +34,10 @@ class Pip:
     """Folders of wheels, and single wheels."""
     is_offline: bool
 
-    def install(self, files: Sequence[Path], requirements: Sequence[str], *options: str) -> None:
-        """With pip's own indexes, and none of the release's."""
+    def install(self, files: Sequence[Path], requirements: Sequence[str]) -> None:
         # As URLs, since pip reads a `;` in a path as the start of a marker.
-        self._run([*self._installing(), *options, *(file.as_uri() for file in files), *requirements])
+        arguments = [*self._installing(), *(file.as_uri() for file in files), *requirements]
+        self._run(arguments, by_priority=bool(self.release.indexes) and not self.is_offline)
 
     def install_exactly(self, files: Sequence[Path], pins: Sequence[Pin]) -> None:
         """Those bytes and nothing else, so it does not matter which index offers them."""
@@ -44,29 +45,11 @@ class Pip:
         lines += [f"{pin.name}==={pin.version} --hash=sha256:{pin.sha256}" for pin in pins]
         if not self.is_offline:
             lines += [f"--extra-index-url {url}" for url in self.release.indexes]
-        self.install_with("--requirement", lines, "--no-deps", "--require-hashes", "--only-binary=:all:")
-
-    def install_with(self, option: str, lines: Sequence[str], *arguments: str) -> None:
-        """`option` is one that takes a file, which gets those lines."""
         with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "pins.txt")
-            file.write_text("\n".join(lines), encoding="utf-8")
-            self.install([], [], f"{option}={file.as_uri()}", *arguments)
-
-    def try_index(self, requirements: Sequence[str], index: str) -> tuple[LauncherError | None, str]:
-        """Installs one project from that index and no other. Returns any failure, and pip's log."""
-        # pip takes an empty variable for an unset one, and would add the configured indexes.
-        alone = dict.fromkeys(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), index)
-        with tempfile.TemporaryDirectory() as folder:
-            log = Path(folder, "log")
-            log.touch()
-            arguments = [*self._installing(), "--no-deps", f"--log={log}", *requirements]
-            status, lines = self._output(arguments, alone, hidden=(*_PIP_CHATTER, "ERROR: "))
-            return self._failure(lines, status) if status else None, as_shown(log.read_bytes())
-
-    def settings(self) -> str:
-        """They may hold passwords, so no line is shown."""
-        return "\n".join(self._output(["config", "list"], {}, hidden=("",))[1])
+            pins_file = Path(folder, "pins.txt")
+            pins_file.write_text("\n".join(lines), encoding="utf-8")
+            options = ("--no-deps", "--require-hashes", "--only-binary=:all:")
+            self._run([*self._installing(), f"--requirement={pins_file.as_uri()}", *options])
 
     def uninstall(self, names: Sequence[str]) -> None:
         self._run(["uninstall", "--yes", *names])
@@ -76,19 +59,15 @@ class Pip:
         words += ["--no-warn-script-location", *(f"--find-links={place.as_uri()}" for place in self.places)]
         return [*words, "--no-index", "--no-cache-dir"] if self.is_offline else words
 
-    def _run(self, arguments: list[str]) -> None:
-        status, lines = self._output(arguments, {}, hidden=_PIP_CHATTER)
-        if status:
-            raise self._failure(lines, status)
-
-    def _output(
-        self, arguments: list[str], changes: dict[str, str], hidden: tuple[str, ...]
-    ) -> tuple[int, list[str]]:
+    def _run(self, arguments: list[str], *, by_priority: bool = False) -> None:
         """Online, the user's own configuration counts, since it may name a proxy or a mirror."""
         variables = {name: value for name, value in os.environ.items() if name not in _PIP_PLACES}
-        variables.update({"PIP_CONFIG_FILE": os.devnull} if self.is_offline else changes)
+        if self.is_offline:
+            variables["PIP_CONFIG_FILE"] = os.devnull
         program = self.program / "pip" if self.program.suffix == ".whl" else self.program
-        command = [str(self.venv.python), "-I", "-X", "utf8", str(program), "--disable-pip-version-check"]
+        command = [str(self.venv.python), "-I", "-X", "utf8"]
+        command += [str(THIS_SCRIPT), PIP_FLAG] if by_priority else []
+        command += [str(program), "--disable-pip-version-check"]
         command += ["--isolated"] if self.is_offline else []
         lines = []
         with subprocess.Popen(
@@ -97,12 +76,13 @@ class Pip:
             try:
                 for line in map(as_shown, pip.stdout or ()):
                     lines.append(line.rstrip())
-                    if line.strip() and not line.startswith(hidden):
+                    if line.strip() and not line.startswith(_PIP_CHATTER):
                         print(f"  {printable(lines[-1])}", file=sys.stderr, flush=True)
             except BaseException:
                 pip.kill()
                 raise
-        return pip.returncode, lines
+        if pip.returncode:
+            raise self._failure(lines, pip.returncode)
 
     def _failure(self, lines: list[str], status: int) -> LauncherError:
         errors = [line[7:] for line in lines if line.startswith("ERROR: ")] or [*filter(None, lines)][-1:]

@@ -7,6 +7,10 @@ from packager.assemble.writing.requirements import pinned_install_command
 from packager.recipe.info import ReleaseInfo
 
 INSTALL_NAME = "INSTALL.txt"
+_UV_SETTINGS = (
+    "# uv ignores the settings of pip: put the password of an index in ~/.netrc, "
+    "and name a mirror of PyPI with --default-index URL"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +69,7 @@ def install_commands(info: ReleaseInfo) -> list[str]:
     if info.indexes:
         # pip takes the highest version on any index, whoever put it there. uv stops at the first that has it.
         indexes = " ".join(f"--index {url}" for url in info.indexes)
-        return [*environment, "pip install uv", f"uv pip install {indexes} {wheels}"]
+        return [*environment, "pip install uv", _UV_SETTINGS, f"uv pip install {indexes} {wheels}"]
     return [*environment, f"pip install {wheels}"]
 
 
