@@ -258,7 +258,7 @@ def test_a_yank_holds_when_another_command_follows_a_killed_one(request, project
         folder.restore(before)
         assert run_until(command, project.root, lambda number, _, last=point: number == last)[0] == KILLED
         if killed == "yank":
-            is_yanked = "Wrong numbers" in str(folder.save())
+            is_yanked = any(b"Wrong numbers" in page.read_bytes() for page in folder.site.rglob("index.*"))
         else:
             # Until its SBOM is there the folder has no such release, and the hint is to name the project.
             is_yanked = (
