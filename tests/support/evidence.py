@@ -59,7 +59,6 @@ def make_evidence(sha256, info, target, *, fail=None, skip=None, suite=None, min
     seen = {"host": f"{target}-1", "os": "Windows 11", "python": "3.14.0", "is_target": True}
     return Evidence(
         schema=1,
-        packager=__version__,
         archive=Subject.of("release.zip", sha256, info),
         target=target,
         suite=suite,
@@ -68,4 +67,4 @@ def make_evidence(sha256, info, target, *, fail=None, skip=None, suite=None, min
         machine=Machine(**{**seen, "gpu": Gpu(name="AMD Radeon Graphics", arch=arch), **machine}),
         models=[Model(name=MODELS[k], kind=k, path=f"D:/{MODELS[k]}", fingerprint="0" * 16) for k in kinds],
         checks=checks,
-    )
+    ).model_copy(update={"packager": __version__})
