@@ -18,11 +18,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 # As plugins for the first release import them.
 PRELUDE = """
 from pathlib import Path
-from packager.assemble.payloads import PayloadKind
-from packager.audit.rule import Rule
-from packager.findings import Finding
-from packager.plugins import hookimpl
-from packager.sources.kinds import SourceKind
+from packager.plugin_api import Finding, PayloadKind, Rule, SourceKind, hookimpl
 """
 
 

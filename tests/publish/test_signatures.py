@@ -232,7 +232,7 @@ def test_the_provenance_is_valid_and_names_what_the_build_read(shipment):
 
     with (root / "demo.toml").open("a") as recipe:
         recipe.write("# A remark\n")
-    shipment.project.build()
+    shipment.project.build("--unlocked")
     inputs = published("again")[1]
     assert inputs["commit"]["annotations"]["modified"] and "lock" not in inputs
     assert list(inputs["source"]["digest"]) == ["dirHash"] and sha256_of(shipment.archive) == before

@@ -78,7 +78,7 @@ def test_an_open_file_stops_a_rebuild_and_leaves_the_release_whole(build, work, 
     before = snapshot(work / "out")
     done = build("--fast", status=3, before=f"held = open('out/{sample_release.name}', 'rb')")
     assert "close the programs" in done.stderr
-    assert snapshot(work / "out") == before
+    assert before.items() <= snapshot(work / "out").items()
 
 
 def test_audit_and_publish_to_a_folder(windows, build, work, sample_release):

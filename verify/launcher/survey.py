@@ -23,6 +23,8 @@ def survey_gpus(vendor: GpuVendor, release: Release, libraries: list[Path], time
     if not vendor.runtime or vendor.pci_id not in release.provider.pci_vendors:
         return Survey(vendor, source, present)
     patterns = [pattern for pattern in release.driver if vendor.is_runtime(pattern)]
+    if sys.platform != "win32":
+        patterns = [pattern for pattern in patterns if not pattern.lower().endswith(".dll")]
     runtime = _find_runtime(vendor, patterns, libraries)
     if not runtime and not (patterns and sys.platform == "win32"):
         runtime = vendor.system_runtime()
