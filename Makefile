@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest $(PARALLEL)
 THIS_PYTHON = "$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
 SUITE ?= short
 
-.PHONY: demo demo-real demo-directml rehearse rehearse-linux test kills lowest lint docs coverage bench survey peers calibrate pins
+.PHONY: demo demo-real demo-directml rehearse rehearse-linux test exhaustive kills lowest lint docs coverage bench survey peers calibrate pins
 
 demo: $(READY)
 	$(BIN)/packager build --release 0.5.1 --sample
@@ -34,7 +34,10 @@ rehearse-linux: $(READY)
 
 # Tests that need Wine skip without it. ALL=1 adds the slow ones and fails on any skip.
 test: $(READY)
-	$(PYTEST) $(if $(ALL),--fail-on-skip,-m "not slow")
+	$(PYTEST) $(if $(ALL),--fail-on-skip -m "not exhaustive",-m "not slow and not exhaustive")
+
+exhaustive: $(READY)
+	$(PYTEST) --fail-on-skip -m exhaustive
 
 # `test` tries only a sample of these points.
 kills: $(READY)

@@ -95,7 +95,9 @@ def test_a_file_that_someone_else_wrote_is_not_overwritten(project, name):
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.exhaustive)]
+)
 def test_an_interrupt_at_any_step_leaves_one_whole_release(project, releases, number):
     outcomes = set()
     for done in signalled_builds(project, releases[0], number):

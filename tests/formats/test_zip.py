@@ -116,6 +116,7 @@ def test_member_counts_around_the_zip64_threshold(tmp_path, count):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_installers_accept_a_member_and_an_offset_past_4_gib(project, own_cache, tmp_path):
     size, noise = (1 << 32) + 12345, FILLS["noise"](CHUNK_BYTES, 1)
     with project.file("a.bin").open("wb") as stream:
@@ -143,6 +144,7 @@ def test_installers_accept_a_member_and_an_offset_past_4_gib(project, own_cache,
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_installers_accept_more_than_65535_files(project, tmp_path):
     for number in range(66_000):
         project.file(f"{number % 100}/{number}.txt", b"%d" % number)

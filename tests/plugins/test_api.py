@@ -61,6 +61,7 @@ def test_lock_and_publish(project):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the Linux sample runs natively")
+@pytest.mark.exhaustive
 def test_verify(tmp_path):
     recipe = api.find_recipe("0.5.1-linux")
     built = api.build(recipe, sample=True, python="{}.{}".format(*sys.version_info), out=tmp_path, fast=True)

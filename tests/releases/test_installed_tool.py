@@ -31,7 +31,7 @@ def from_git(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [from_wheel, from_git])
+@pytest.mark.parametrize("source", [from_wheel, pytest.param(from_git, marks=pytest.mark.exhaustive)])
 def test_the_installed_tool_builds_the_same_zip_from_an_empty_folder(source, sample_release, tmp_path):
     venv, empty = tmp_path / "venv", tmp_path / "empty"
     empty.mkdir()

@@ -183,7 +183,9 @@ def test_importing_migraphx_lets_onnxruntimes_provider_load(wine_python, tmp_pat
 
 @pytest.mark.wine
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["0.5.1-binary", "migraphx-0.1.2"])
+@pytest.mark.parametrize(
+    "release", ["0.5.1-binary", pytest.param("migraphx-0.1.2", marks=pytest.mark.exhaustive)]
+)
 def test_a_release_without_a_launcher_rehearses_its_own_suite(packager, wine_python, tmp_path, release):
     result = packager("verify", built_zip(tmp_path, release), "--wine", "--json")
     assert result.returncode == 0, result

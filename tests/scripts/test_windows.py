@@ -184,6 +184,7 @@ def test_a_release_that_takes_rocm_from_other_packages(packager, wine_python, mo
     assert installed.launch("--benchmark", tmp_path / "script.py").returncode == 0
 
 
+@pytest.mark.exhaustive
 def test_the_benchmarks_on_the_real_directml_pair(packager, wine_python, models, tmp_path):
     helpers = ["psutil", "tqdm", "pillow"]
     installed = unpacked_sample(packager, wine_python, "examples/directml", tmp_path, helpers)
