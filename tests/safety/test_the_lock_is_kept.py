@@ -61,6 +61,16 @@ def test_a_folders_hidden_files_count_only_if_the_recipe_names_them(project, loc
     assert codes(project.try_build("--json")) == ["lock-drift"]
 
 
+def test_a_source_may_hold_the_output_folder(project):
+    require(project)
+    build = ("build", "--recipe", "demo.toml", "--out", "payload/out")
+    assert project.run(*build).returncode == 0
+    recipe = project.root / "demo.toml"
+    recipe.write_text(recipe.read_text().replace("**/*", "*.txt"))
+    lock(project)
+    assert project.run(*build).returncode == 0
+
+
 def test_options_are_held_to_the_lock_by_what_they_change(project, locked):
     (project.root / "copy").mkdir()
     (project.root / "copy/a.txt").write_bytes(b"data")
