@@ -110,6 +110,7 @@ def test_a_wrong_gpu_runs_nothing(verify, gpus, args, words):
     assert words in result.json()["findings"][0]["message"]
 
 
+@pytest.mark.exhaustive
 def test_a_launcher_that_cannot_install_fails_unless_the_zip_is_older_than_that(
     verify, native_release, tmp_path
 ):
@@ -212,6 +213,7 @@ def test_a_slowdown_fails_against_the_baseline(verify, guide_run, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_other_scripts_are_read_and_an_unmarked_stand_in_is_seen(
     verify, native_release, models, driver_folder, tmp_path
 ):
@@ -272,6 +274,7 @@ def test_a_plugin_provides_a_transport(verify, models, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_launcher_of_another_name_verifies_and_a_part_on_another_device_does_not(verify, models, tmp_path):
     original = bundled_folder("recipes") / "0.5.1-linux.toml"
     settings = f"python = '{THIS_PYTHON}'\nlauncher = 'start.py'\nhelpers = ['tqdm']\n"

@@ -9,6 +9,7 @@ from tests.support.project import run_here
 
 
 @pytest.mark.wine
+@pytest.mark.exhaustive
 def test_the_offline_zip_installs_on_windows_python_with_no_index(wine_python, tmp_path):
     recipe = ("--release", "0.5.1", "--sample")
     assert run_here("lock", *recipe, cwd=tmp_path).returncode == 0

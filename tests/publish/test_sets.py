@@ -81,7 +81,7 @@ def test_what_is_no_set_is_refused(releases):
     assert codes(result) == ["wheel-collision"] and not (root / "site").exists()
 
 
-@pytest.mark.parametrize("step", ["copyfileobj", "update_index"])
+@pytest.mark.parametrize("step", ["copyfileobj", "write_links"])
 def test_a_folder_gets_all_or_nothing(proved, monkeypatch, step):
     assert proved.run("publish", proved.zip("3.14"), "--to", "dir:site").returncode == 0
     before = snapshot(site := proved.project.root / "site")
@@ -90,7 +90,7 @@ def test_a_folder_gets_all_or_nothing(proved, monkeypatch, step):
 
     def failing(first, *args):
         proper(first, *args)
-        if step == "update_index" or first.name.endswith(ZIPS[1]):
+        if step == "write_links" or first.name.endswith(ZIPS[1]):
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(owner, step, failing)

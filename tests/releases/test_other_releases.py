@@ -125,6 +125,7 @@ def test_symbols_are_checked_against_the_rocm_wheels(tmp_path, sample_payload):
 
 
 @pytest.mark.wine
+@pytest.mark.exhaustive
 def test_the_rocm_release_runs_a_model_and_its_runtime_wins_over_the_drivers(wine_python, tmp_path):
     zipfile.ZipFile(built_zip(tmp_path, "0.5.1-rocm")).extractall(tmp_path)
     wheels = sorted((tmp_path / "wheels").iterdir())
@@ -143,6 +144,7 @@ print(path.value)"""
     assert "_rocm_sdk_core" in wine_python.run(["-c", script], env=env).stdout
 
 
+@pytest.mark.exhaustive
 def test_migraphx_covers_all_23_architectures(tmp_path):
     report = build(tmp_path, "migraphx-0.1.2").json()
     assert (report["findings"], len(report["targets"])) == ([], 23)
@@ -183,9 +185,8 @@ def test_importing_migraphx_lets_onnxruntimes_provider_load(wine_python, tmp_pat
 
 @pytest.mark.wine
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "release", ["0.5.1-binary", pytest.param("migraphx-0.1.2", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("release", ["0.5.1-binary", "migraphx-0.1.2"])
+@pytest.mark.exhaustive
 def test_a_release_without_a_launcher_rehearses_its_own_suite(packager, wine_python, tmp_path, release):
     result = packager("verify", built_zip(tmp_path, release), "--wine", "--json")
     assert result.returncode == 0, result

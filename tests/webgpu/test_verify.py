@@ -88,6 +88,7 @@ def test_a_folder_that_lacks_a_dependency_is_refused_before_any_run(verify, lone
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_offline_zip_and_a_folder_need_no_resolver(verify, lone, webgpu_release):
     twin = str(webgpu_release).replace(".zip", "_offline.zip")
     for archive, options in ((twin, ()), (lone, ("--dependencies", "folder"))):
