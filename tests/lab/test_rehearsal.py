@@ -33,7 +33,7 @@ print(os.path.getsize("beats") - before)
 
 def test_the_sample_release_passes_a_rehearsal(packager, wine_python, sample_release, tmp_path):
     archive = shutil.copy(sample_release, tmp_path)
-    result = packager("verify", archive, "--wine")
+    result = packager("verify", archive, "--wine", "--suite", "short")
     assert result.returncode == 0, result
     assert "Not proved on Strix Halo: there is only a rehearsal: it ran under Wine" in result.stdout
     (file,) = (tmp_path / "evidence").glob("*.json")

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -76,7 +77,7 @@ def marks_among(files):
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory, keys):
-    """A release that was built and verified by a user whose every name, path and variable is marked."""
+    """A release that is built and verified by a user whose every name, path and variable is marked."""
     home = tmp_path_factory.mktemp("planted") / "marked-home"
     root = home / "marked-project"
     files = {
@@ -136,9 +137,14 @@ def planted(tmp_path_factory, keys):
         "--dependencies",
         home / "no wheels",
     )
-    run(*verify, "--suite", "mine.toml", "--sign", home / "lab", "--evidence", "signed", status=1)
-    run(*verify, "--evidence", "unsigned", status=1)
-    return SimpleNamespace(root=root, home=home, run=run)
+    options = {"unsigned": (), "signed": ("--suite", "mine.toml", "--sign", home / "lab")}
+
+    @cache
+    def verified(kind):
+        run(*verify, *options[kind], "--evidence", kind, status=1)
+        return root / kind
+
+    return SimpleNamespace(root=root, home=home, run=run, verified=verified)
 
 
 def test_nothing_that_is_built_holds_one(planted):
@@ -147,8 +153,8 @@ def test_nothing_that_is_built_holds_one(planted):
 
 
 def test_a_step_gets_only_what_is_named_for_it_and_no_log_shows_a_variables_value(planted):
-    for folder in ("signed", "unsigned"):
-        kept = snapshot(planted.root / folder)
+    for kind in ("unsigned", "signed"):
+        kept = snapshot(planted.verified(kind))
         assert b"${FROM_LAB}" in kept["report.html"] and b"CI_TOKEN" not in kept["report.html"]
         of_variables = {"inherited", "passed", "secondline", "lab", "broken"}
         assert of_variables.isdisjoint(mark for _, mark in marks_among(kept))
@@ -158,7 +164,14 @@ def test_a_step_gets_only_what_is_named_for_it_and_no_log_shows_a_variables_valu
 @pytest.mark.parametrize("evidence", ["signed", "unsigned"])
 def test_nothing_that_is_published_holds_one(planted, evidence):
     home, github = planted.home, FakeGitHub()
-    words = ["publish", "out", "--evidence", evidence, "--waive", "no-target/command-failed=Known"]
+    words = [
+        "publish",
+        "out",
+        "--evidence",
+        planted.verified(evidence),
+        "--waive",
+        "no-target/command-failed=Known",
+    ]
     words += ["--sign", home / "release", "--trust", home / "allowed"] if evidence == "signed" else []
     planted.run(*words, "--to", f"dir:{home / evidence}")
     with serving(github) as github.url:
