@@ -127,7 +127,7 @@ def _judge_release(
     failures = [run for run in standing if run.target not in names]
     if any(judged.verified for judged in targets):
         failures = _on_hardware(archive, failures)
-    return _failed(archive, WHOLE_RELEASE, failures, False) if failures else None
+    return _failed(archive, WHOLE_RELEASE, failures, lacks_run=False) if failures else None
 
 
 def _judge_target(
@@ -138,7 +138,9 @@ def _judge_target(
     hardware = _on_hardware(archive, own)
     proof = next((run for run in reversed(hardware) if not objection(archive, run)), None)
     if counting := _on_hardware(archive, failures) if proof else failures:
-        return _failed(archive, target, counting, archive.needs_run and not _on_hardware(archive, counting))
+        failed_itself = any(run.archive.sha256 == archive.sha256 for run in _on_hardware(archive, counting))
+        has_run = bool(proof) or failed_itself
+        return _failed(archive, target, counting, lacks_run=archive.needs_run and not has_run)
     if proof:
         return TargetVerdict(target, True, "", proof)
     if hardware:

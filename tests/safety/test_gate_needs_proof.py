@@ -236,6 +236,14 @@ def test_leaving_out_the_python_that_failed_does_not_let_the_others_through(rele
     assert publish().returncode == 0
 
 
+def test_a_waiver_for_another_pythons_failure_does_not_cover_this_zips_lack_of_a_run(releases):
+    releases.recipe(keys="share_evidence = true").build().record("3.14", "strix-point")
+    releases.record("3.13", "strix-halo", fail="agreement")
+    words = ("publish", releases.zip("3.14"), "--to", "dir:site", "--waive", "strix-halo/crashed=Known")
+    assert '--waive strix-halo="REASON"' in releases.run(*words).stdout
+    assert releases.run(*words, "--waive", "strix-halo=No such machine").returncode == 0
+
+
 def cut_after_a_wheel(path):
     with zipfile.ZipFile(path) as archive:
         wheel = archive.read(next(name for name in archive.namelist() if name.endswith(".whl")))
