@@ -33,9 +33,14 @@ _SETTINGS = {
 
 
 def subject_of(archive: Path, sha256: str, info: ReleaseInfo) -> Subject:
+    """All that a verdict needs. It reads every wheel."""
+    return subject_to_compare(archive, sha256, info).model_copy(update={"code": code_in(archive, info)})
+
+
+def subject_to_compare(archive: Path, sha256: str, info: ReleaseInfo) -> Subject:
+    """Enough for `are_alike`."""
     likeness = None if info.gpu_wheels is None else _likeness(archive, info)
-    found = {"likeness": likeness, "code": code_in(archive, info)}
-    return Subject.of(archive.name, sha256, info).model_copy(update=found)
+    return Subject.of(archive.name, sha256, info).model_copy(update={"likeness": likeness})
 
 
 def _likeness(archive: Path, info: ReleaseInfo) -> dict[str, str]:

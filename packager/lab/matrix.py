@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from packager.errors import InputError
-from packager.evidence.sharing import subject_of
+from packager.evidence.sharing import subject_to_compare
 from packager.files import sha256_of
 from packager.lab.archives import Archives, open_archives
 from packager.lab.assignments import needs_only_imports
@@ -21,7 +21,7 @@ def release_matrix(given: Archives, labels: Sequence[str] = (), skip: Sequence[s
     if len(archives) == 1:
         return job_matrix(next(iter(archives.values())), labels, skip)
     skipped = {word: having_target(word, archives) for word in skip}
-    subjects = [subject_of(archive, sha256_of(archive), info) for archive, info in archives.items()]
+    subjects = [subject_to_compare(archive, sha256_of(archive), info) for archive, info in archives.items()]
     jobs = []
     for index, (archive, info) in enumerate(archives.items()):
         own = _jobs(info, labels, [word for word in skip if archive in skipped[word]])

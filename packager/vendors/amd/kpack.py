@@ -7,7 +7,6 @@ from packager.formats.view import FormatError, View
 from packager.vendors.amd.target_ids import merged
 
 ARCH_PLACEHOLDER = "@GFXARCH@"
-KpackReference = PackReference
 
 _LARGEST_TABLE = 32 << 20
 _LARGEST_REFERENCE = 1 << 16
